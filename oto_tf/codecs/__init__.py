@@ -1,0 +1,31 @@
+"""Codec values: how an image was compressed. Nothing here imports Keras."""
+
+from ..errors import ArgumentError
+from .base import Codec
+from .jpeg import JPEG
+
+__all__ = ["JPEG", "Codec", "parse"]
+
+_CODECS: dict[str, type[Codec]] = {codec.kind: codec for codec in (JPEG,)}
+
+
+def parse(spec: str | Codec) -> Codec:
+    """Reads a SPEC: a codec's name, then an optional number and options.
+
+    Example:
+        >>> parse("jpeg:75,mode=444") == JPEG(quality=75, mode="444")
+        True
+    """
+    if isinstance(spec, Codec):
+        return spec
+    head, *options = (part.strip() for part in str(spec).lower().split(","))
+    kind, colon, level = (part.strip() for part in head.partition(":"))
+    if kind not in _CODECS:
+        raise ArgumentError(f"A codec is one of {', '.join(_CODECS)}, as in jpeg:75. Received: {spec!r}")
+    try:
+        pairs = {key.strip(): value.strip() for key, value in (option.split("=") for option in options)}
+        return _CODECS[kind].from_spec(float(level) if colon else None, pairs)
+    except ArgumentError:
+        raise
+    except (ValueError, OverflowError):
+        raise ArgumentError(f"A codec looks like jpeg:75 or jpeg:75,mode=444. Received: {spec!r}") from None

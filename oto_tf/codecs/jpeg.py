@@ -1,0 +1,136 @@
+"""JPEG: quantisation tables and the way that bands were coded."""
+
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from PIL import Image
+
+from ..errors import ArgumentError
+from .base import Codec, Pass, check_options
+
+Table = tuple[int, ...]
+
+# Chroma halved across, chroma halved down, bands coded alone, one band. A model takes a mode by its index here.
+MODE_FLAGS = {"420": (1, 1, 0, 0), "422": (1, 0, 0, 0), "444": (0, 0, 0, 0), "rgb": (0, 0, 1, 0), "grey": (0, 0, 0, 1)}
+MODES = tuple(MODE_FLAGS)
+_PILLOW_SUBSAMPLING = {"444": 0, "422": 1, "420": 2}
+
+
+@cache
+def standard_tables(quality: int) -> tuple[Table, Table]:
+    """libjpeg's luma and chroma tables for a quality, in row-major order."""
+    stream = io.BytesIO()
+    Image.new("RGB", (8, 8)).save(stream, "JPEG", quality=quality)
+    tables = Image.open(stream).quantization  # type: ignore[attr-defined]
+    return tuple(tables[0]), tuple(tables[1])
+
+
+@dataclass(frozen=True, init=False)
+class JPEG(Codec):
+    """JPEG compression, by its quality or its tables.
+
+    Args:
+        quality: 1 to 100, for libjpeg's standard tables. With neither this nor `tables`, the value stands
+            for every quality, which only training accepts.
+        mode: "420", "422" or "444" for YCbCr with that subsampling; "rgb" for red, green and blue coded alone;
+            "grey" for any other bands coded alone. Bands past the third, and those of an image with fewer
+            than three, are always coded alone.
+        tables: One or two tables (luma, chroma) of 64 steps, in row-major order, not zigzag.
+        bits: 8 or 12.
+
+    Example:
+        >>> clean = np.zeros((16, 16, 3), "uint8")
+        >>> JPEG(quality=75).degrade(clean).shape
+        (16, 16, 3)
+    """
+
+    kind: ClassVar[str] = "jpeg"
+    tables: tuple[Table, Table] | None
+    mode: str
+    bits: int
+
+    def __init__(self, quality: int | None = None, mode: str = "420", *, tables: Any = None, bits: int = 8) -> None:
+        if mode not in MODES:
+            raise ArgumentError(f"A JPEG mode is one of {', '.join(MODES)}. Received: mode={mode!r}")
+        if bits not in (8, 12):
+            raise ArgumentError(f"JPEG has 8 or 12 bits. Received: bits={bits!r}")
+        if quality is not None:
+            if tables is not None:
+                raise ArgumentError("Give a JPEG quality or tables, not both.")
+            if quality not in range(1, 101):
+                raise ArgumentError(f"A JPEG quality is a whole number from 1 to 100. Received: quality={quality!r}")
+            tables = standard_tables(int(quality))
+        if tables is not None:
+            steps = np.asarray(tables)
+            if steps.size not in (64, 128) or not np.all((steps >= 1) & (steps <= 65535) & (steps % 1 == 0)):
+                raise ArgumentError("JPEG tables are one or two sets of 64 whole numbers from 1 to 65535.")
+            rows = steps.astype(int).reshape(-1, 64).tolist()
+            tables = tuple(rows[0]), tuple(rows[-1 if mode in _PILLOW_SUBSAMPLING else 0])
+        vars(self).update(tables=tables, mode=mode, bits=bits)
+
+    @classmethod
+    def from_spec(cls, level: float | None, options: Mapping[str, str]) -> Self:
+        check_options(cls.kind, options, "mode", "bits")
+        return cls(level, options.get("mode", "420"), bits=int(options.get("bits", 8)))  # type: ignore[arg-type]
+
+    @property
+    def grid(self) -> int:
+        return 8
+
+    @property
+    def quality(self) -> int | None:
+        """The standard quality that has exactly these tables, if there is one."""
+        used = 2 if self.mode in _PILLOW_SUBSAMPLING else 1
+        tables = self.tables or ()
+        return next((q for q in range(100, 0, -1) if standard_tables(q)[:used] == tables[:used]), None)
+
+    def __str__(self) -> str:
+        level = "" if self.tables is None else f":{self.quality or 'custom'}"
+        return f"jpeg{level},mode={self.mode}" + (",bits=12" if self.bits == 12 else "")
+
+    def __repr__(self) -> str:
+        level = f"quality={self.quality}" if self.quality else f"tables={self.tables}"
+        return f"JPEG({level}, mode={self.mode!r}, bits={self.bits})"
+
+    def degrade(self, pixels: np.ndarray) -> np.ndarray:
+        if pixels.dtype != np.uint8 or self.bits != 8:
+            raise ArgumentError(f"JPEG is simulated for 8-bit pixels only. Received: dtype={pixels.dtype}, {self}")
+        image = np.atleast_3d(pixels)
+        luma, chroma = self._known_tables()
+        result = np.empty_like(image)
+        together = 3 if self.mode in _PILLOW_SUBSAMPLING and image.shape[2] >= 3 else 0
+        if together:
+            subsampling = _PILLOW_SUBSAMPLING[self.mode]
+            result[..., :3] = _round_trip(image[..., :3], qtables=[luma, chroma], subsampling=subsampling)
+        for band in range(together, image.shape[2]):
+            result[..., band] = _round_trip(image[..., band], qtables=[luma])
+        return result.reshape(pixels.shape)
+
+    def passes(self, bands: int, dtype: np.dtype) -> list[Pass]:
+        gain = 2.0 ** (8 - self.bits)
+        tables = np.array(self._known_tables(), "float32") * gain
+
+        def one_pass(indexes: tuple[int, ...], mode: str) -> Pass:
+            used = tables if mode in _PILLOW_SUBSAMPLING else tables[[0, 0]]
+            return Pass(indexes, {"tables": used, "mode": np.array(MODES.index(mode), "int32")}, gain)
+
+        colour = [one_pass((0, 1, 2), self.mode)] if bands >= 3 and self.mode != "grey" else []
+        return colour + [one_pass((band,), "grey") for band in range(3 * len(colour), bands)]
+
+    def value_range(self, dtype: np.dtype) -> tuple[float, float]:
+        return 0, 2**self.bits - 1
+
+    def _known_tables(self) -> tuple[Table, Table]:
+        if self.tables is None:
+            raise ArgumentError("This needs one JPEG quality, as in jpeg:75; only training takes the whole range.")
+        return self.tables
+
+
+def _round_trip(pixels: np.ndarray, **options: Any) -> np.ndarray:
+    stream = io.BytesIO()
+    Image.fromarray(pixels).save(stream, "JPEG", **options)
+    return np.asarray(Image.open(stream))

@@ -1,0 +1,9 @@
+"""The exceptions that this package raises for a user's mistake or a bad file."""
+
+
+class OtoError(Exception):
+    """Base of every error that a user can mend. Its message is one line that names the cause."""
+
+
+class ArgumentError(OtoError, ValueError):
+    """An argument has a value that cannot be used."""
