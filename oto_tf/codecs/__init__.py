@@ -3,10 +3,11 @@
 from ..errors import ArgumentError
 from .base import Codec
 from .jpeg import JPEG
+from .spiht import SPIHT
 
-__all__ = ["JPEG", "Codec", "parse"]
+__all__ = ["JPEG", "SPIHT", "Codec", "parse"]
 
-_CODECS: dict[str, type[Codec]] = {codec.kind: codec for codec in (JPEG,)}
+_CODECS: dict[str, type[Codec]] = {codec.kind: codec for codec in (JPEG, SPIHT)}
 
 
 def parse(spec: str | Codec) -> Codec:

@@ -1,0 +1,110 @@
+"""SPIHT on independent blocks, as satellites' on-board processors code them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..errors import ArgumentError
+from .base import Codec, Pass, check_options
+
+_BLOCKS = tuple(2**power for power in range(2, 11))
+_MEAN_STEP = 8  # The mean absolute neighbour difference of ordinary 8-bit imagery.
+
+
+@dataclass(frozen=True)
+class SPIHT(Codec):
+    """SPIHT compression of each band in square blocks, all at the same ratio.
+
+    Args:
+        ratio: The size of the pixels over the size of the stream, at least 1. So 16 is half a bit for an 8-bit
+            sample and one bit for a 16-bit one. None stands for every ratio, which only training accepts.
+        block: The side of a block, a power of two from 4 to 1024.
+        scales: Each band's (gain, offset) onto the 8-bit scale. `measure` fills it in for deeper data.
+
+    Example:
+        >>> clean = np.full((64, 64), 200, "uint8")
+        >>> stream = SPIHT(16).encode(clean)
+        >>> len(stream)
+        256
+        >>> bool((SPIHT(16).decode(stream[:32], clean.shape, clean.dtype) == clean).all())
+        True
+    """
+
+    kind: ClassVar[str] = "spiht"
+    ratio: float | None = None
+    block: int = 32
+    scales: tuple[tuple[float, float], ...] | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.ratio is not None and not 1 <= self.ratio < np.inf:
+            raise ArgumentError(f"A SPIHT ratio is a number from 1 up. Received: ratio={self.ratio!r}")
+        if self.block not in _BLOCKS:
+            raise ArgumentError(f"A SPIHT block is a power of two from 4 to 1024. Received: block={self.block!r}")
+        vars(self).update(block=int(self.block))
+
+    @classmethod
+    def from_spec(cls, level: float | None, options: Mapping[str, str]) -> Self:
+        check_options(cls.kind, options, "block")
+        return cls(level, int(options.get("block", cls.block)))
+
+    @property
+    def grid(self) -> int:
+        return self.block
+
+    def __str__(self) -> str:
+        level = "" if self.ratio is None else f":{self.ratio:.15g}"
+        return f"spiht{level},block={self.block}"
+
+    def encode(self, pixels: np.ndarray) -> bytes:
+        """Codes an 8-bit or 16-bit image in exactly `pixels.nbytes // ratio` bytes, block headers included."""
+        from . import spiht_stream
+
+        _check_image(pixels.shape, pixels.dtype)
+        return spiht_stream.encode(np.atleast_3d(pixels), self.block, int(pixels.nbytes / self._known_ratio()))
+
+    def decode(self, stream: bytes, shape: Sequence[int], dtype: DTypeLike = "uint8") -> np.ndarray:
+        """Decodes a stream, or any prefix of one, given the shape and data type of the image that was coded."""
+        from . import spiht_stream
+
+        _check_image(shape, np.dtype(dtype))
+        return spiht_stream.decode(stream, self.block, (*shape, 1)[:3], np.dtype(dtype)).reshape(shape)
+
+    def degrade(self, pixels: np.ndarray) -> np.ndarray:
+        return self.decode(self.encode(pixels), pixels.shape, pixels.dtype)
+
+    def measure(self, samples: Sequence[np.ndarray]) -> Self:
+        if self.scales is not None or not samples or samples[0].dtype == np.uint8:
+            return self
+        bands = range(samples[0].shape[2])
+        return replace(self, scales=tuple(_scale([sample[..., band] for sample in samples]) for band in bands))
+
+    def passes(self, bands: int, dtype: np.dtype) -> list[Pass]:
+        if self.scales is None and dtype != np.uint8:
+            raise ArgumentError(f"SPIHT data of more than 8 bits must be measured first. Received: dtype={dtype}")
+        parameters = {"ratio": np.array(self._known_ratio() / min(dtype.itemsize, 2), "float32")}
+        scales = self.scales or [(1.0, 0.0)] * bands
+        return [Pass((band,), parameters, gain, (offset,)) for band, (gain, offset) in enumerate(scales)]
+
+    def _known_ratio(self) -> float:
+        if self.ratio is None:
+            raise ArgumentError("This needs one SPIHT ratio, as in spiht:16; only training takes the whole range.")
+        return self.ratio
+
+
+def _check_image(shape: Sequence[int], dtype: np.dtype) -> None:
+    if dtype.kind not in "iu" or dtype.itemsize > 2:
+        raise ArgumentError(f"SPIHT codes 8-bit and 16-bit integers. Received: dtype={dtype}")
+    if len(shape) not in (2, 3) or min(shape) < 1:
+        raise ArgumentError(f"An image is (height, width) or (height, width, bands). Received: shape={tuple(shape)}")
+
+
+def _scale(windows: Sequence[np.ndarray]) -> tuple[float, float]:
+    """The gain and offset that give a band the mean and the roughness of ordinary 8-bit imagery."""
+    planes = [window.astype(float) for window in windows]
+    steps = np.concatenate([np.abs(np.diff(plane, axis=axis)).ravel() for plane in planes for axis in (0, 1)])
+    steps = steps[np.isfinite(steps)]
+    gain = float(_MEAN_STEP / steps.mean()) if steps.any() else 1.0
+    return gain, float(np.nanmean(np.concatenate([plane.ravel() for plane in planes]))) - 128 / gain
