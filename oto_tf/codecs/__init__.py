@@ -3,11 +3,12 @@
 from ..errors import ArgumentError
 from .base import Codec
 from .jpeg import JPEG
+from .jpeg2000 import JPEG2000
 from .spiht import SPIHT
 
-__all__ = ["JPEG", "SPIHT", "Codec", "parse"]
+__all__ = ["JPEG", "JPEG2000", "SPIHT", "Codec", "parse"]
 
-_CODECS: dict[str, type[Codec]] = {codec.kind: codec for codec in (JPEG, SPIHT)}
+_CODECS: dict[str, type[Codec]] = {codec.kind: codec for codec in (JPEG, JPEG2000, SPIHT)}
 
 
 def parse(spec: str | Codec) -> Codec:

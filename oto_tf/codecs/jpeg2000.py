@@ -1,0 +1,241 @@
+"""JPEG 2000: how it was coded, and what its decoded pixels show of the loss."""
+
+import io
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+from PIL import Image
+
+from ..errors import ArgumentError
+from . import wavelet
+from .base import Codec, Pass, check_options
+
+_LUMA = np.array([0.299, 0.587, 0.114], "float32")
+# The networks know 8-bit aerial imagery, whose neighbours differ by about this much. Deeper data is scaled to match.
+_TYPICAL_DIFFERENCE = 8.0
+# Below the first gap, rounding to whole levels is most of the error. From the second on, the residual counts in full.
+_USELESS_GAP, _FULL_GAP = 1.5, 4.5
+_SOFT_BELOW = 0.5
+_SWITCHES = {"yes": True, "no": False}
+
+
+@dataclass(frozen=True)
+class Loss:
+    """What was measured of one coded component: a band, or the luma of three.
+
+    Attributes:
+        bands: The one or three bands.
+        gap: The smallest stored wavelet coefficient, in the data's own units; 0 if none was found.
+        sharpness: Energy of second differences over that of first differences; 3 for noise, near 0 when oversampled.
+        gain: `(pixels - offset) * gain` is on the 8-bit scale.
+        offset: One value for each band.
+    """
+
+    bands: tuple[int, ...]
+    gap: float
+    sharpness: float
+    gain: float
+    offset: tuple[float, ...]
+
+    @property
+    def strength(self) -> float:
+        """The share of a network's correction that is safe to apply, from 0 to 1."""
+        gap = self.gap * min(1.0, self.gain)
+        return float(np.clip((gap - _USELESS_GAP) / (_FULL_GAP - _USELESS_GAP), 0, 1))
+
+    def as_pass(self) -> Pass:
+        gap = self.gap * self.gain
+        values = {
+            "gap": gap,
+            "grey": len(self.bands) == 1,
+            "strength": self.strength,
+            "limit": gap / 16 if self.sharpness < _SOFT_BELOW else 255,
+        }
+        parameters = {name: np.array(value, "float32") for name, value in values.items()}
+        return Pass(self.bands, parameters, self.gain, self.offset)
+
+
+@dataclass(frozen=True)
+class JPEG2000(Codec):
+    """JPEG 2000 compression.
+
+    Restoring needs no ratio: `measure` finds in the pixels how coarsely they were quantised. It needs the pixels as
+    they were decoded, cropped if at all on a multiple of 8 px.
+
+    Args:
+        ratio: Raw size over coded size, for `degrade`. With neither this nor `psnr`, the value stands for every ratio.
+        psnr: A target in dB of the data type's range, in place of a ratio.
+        reversible: The 5/3 filter, not the 9/7. It is lossy too once the stream is cut short.
+        levels: Wavelet levels, one fewer than GDAL's `RESOLUTIONS`.
+        colour_transform: Whether bands 1 to 3 were coded as luma and chroma. None leaves it to `measure`.
+        bits: Bits of each sample that are in use, if fewer than the data type has.
+        losses: What `measure` found.
+
+    Example:
+        >>> clean = np.random.default_rng(0).integers(0, 256, (128, 128, 3), "uint8")
+        >>> codec = JPEG2000(ratio=8)
+        >>> codec.measure([codec.degrade(clean)]).why_untouched() is None
+        True
+    """
+
+    kind: ClassVar[str] = "jpeg2000"
+    ratio: float | None = None
+    _: KW_ONLY
+    psnr: float | None = None
+    reversible: bool = False
+    levels: int = 5
+    colour_transform: bool | None = None
+    bits: int | None = None
+    losses: tuple[Loss, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.ratio is not None and self.psnr is not None:
+            raise ArgumentError("Give a JPEG 2000 ratio or a PSNR, not both.")
+        if self.ratio is not None and not 1 <= self.ratio < math.inf:
+            raise ArgumentError(f"A JPEG 2000 ratio is 1 or more. Received: ratio={self.ratio!r}")
+        if self.psnr is not None and not 0 < self.psnr < math.inf:
+            raise ArgumentError(f"A JPEG 2000 target PSNR is above 0 dB. Received: psnr={self.psnr!r}")
+        if self.levels not in range(33):
+            raise ArgumentError(f"JPEG 2000 has 0 to 32 wavelet levels. Received: levels={self.levels!r}")
+        if self.bits is not None and self.bits not in range(1, 39):
+            raise ArgumentError(f"JPEG 2000 has 1 to 38 bits. Received: bits={self.bits!r}")
+
+    @classmethod
+    def from_spec(cls, level: float | None, options: Mapping[str, str]) -> Self:
+        check_options(cls.kind, options, "psnr", "reversible", "levels", "ycc", "bits")
+        for name in ("reversible", "ycc"):
+            if options.get(name, "no") not in _SWITCHES:
+                raise ArgumentError(f"The option {name} of jpeg2000 is yes or no. Received: {name}={options[name]}")
+        return cls(
+            level,
+            psnr=float(options["psnr"]) if "psnr" in options else None,
+            reversible=options.get("reversible") == "yes",
+            levels=int(options.get("levels", cls.levels)),
+            colour_transform=_SWITCHES.get(options.get("ycc", "")),
+            bits=int(options["bits"]) if "bits" in options else None,
+        )
+
+    def __str__(self) -> str:
+        options = {
+            "psnr": self.psnr and f"{self.psnr:g}",
+            "reversible": "yes" if self.reversible else None,
+            "levels": None if self.levels == JPEG2000.levels else self.levels,
+            "ycc": {True: "yes", False: "no", None: None}[self.colour_transform],
+            "bits": self.bits,
+        }
+        head = self.kind if self.ratio is None else f"{self.kind}:{self.ratio:g}"
+        return ",".join([head, *(f"{name}={value}" for name, value in options.items() if value is not None)])
+
+    @property
+    def grid(self) -> int:
+        return 2**wavelet.LEVELS
+
+    def degrade(self, pixels: np.ndarray) -> np.ndarray:
+        """Encodes and decodes with OpenJPEG.
+
+        Bands 1 to 3 of an 8-bit image share one stream and its budget. Other bands, and all 16-bit ones, get
+        a stream each.
+        """
+        if self.ratio is None and self.psnr is None:
+            raise ArgumentError("This needs one ratio, as in jpeg2000:20; only training takes the whole range.")
+        if pixels.dtype.kind not in "iu" or pixels.dtype.itemsize > 2:
+            raise ArgumentError(f"JPEG 2000 is simulated for 8- and 16-bit integers. Received: dtype={pixels.dtype}")
+        # The coder centres unsigned samples itself, so shifting signed ones changes nothing.
+        lowest = np.iinfo(pixels.dtype).min
+        image = (np.atleast_3d(pixels).astype("int32") - lowest).astype(f"uint{8 * pixels.dtype.itemsize}")
+        together = 3 if image.shape[2] >= 3 and image.itemsize == 1 else 0
+        if self.colour_transform and image.shape[2] >= 3 and not together:
+            raise ArgumentError(f"The colour transform is simulated for 8 bits only. Received: dtype={pixels.dtype}")
+        parts = [image[..., :3]] if together else []
+        parts += [image[..., band] for band in range(together, image.shape[2])]
+        decoded = np.dstack([self._round_trip(part) for part in parts]).astype("int32") + lowest
+        return decoded.clip(*self.value_range(pixels.dtype)).astype(pixels.dtype).reshape(pixels.shape)
+
+    def measure(self, samples: Sequence[np.ndarray]) -> Self:
+        if self.losses is not None:
+            return self
+        windows = [window for window in map(np.atleast_3d, samples) if min(window.shape[:2]) >= self.grid]
+        bands = windows[0].shape[2] if windows else 0
+        losses = []
+        if bands >= 3 and self.colour_transform is not False:
+            colour = self._measure(windows, (0, 1, 2))
+            # Where bands were coded alone, luma shows only green's gap, times green's weight in it.
+            if self.colour_transform or colour.gap > 0.8 * self._measure(windows, (1,)).gap:
+                losses.append(colour)
+        losses += [self._measure(windows, (band,)) for band in range(3 * len(losses), bands)]
+        return replace(self, losses=tuple(losses))
+
+    def why_untouched(self) -> str | None:
+        if self.losses is None or any(loss.strength for loss in self.losses):
+            return None
+        if self.reversible:
+            return "it is lossless JPEG 2000, or too close to that for its pixels to show any loss"
+        return "its JPEG 2000 quantisation is too fine to show in the pixels, so a model would do more harm than good"
+
+    def passes(self, bands: int, dtype: np.dtype) -> list[Pass]:
+        if self.losses is None:
+            raise ArgumentError("A JPEG 2000 codec must see the pixels first: call codec.measure([pixels]).")
+        measured = sum(len(loss.bands) for loss in self.losses)
+        if self.losses and bands > measured:
+            raise ArgumentError(f"This JPEG 2000 codec was measured on {measured} bands. Received: bands={bands}")
+        return [loss.as_pass() for loss in self.losses if loss.strength and max(loss.bands) < bands]
+
+    def value_range(self, dtype: np.dtype) -> tuple[float, float]:
+        low, high = super().value_range(dtype)
+        if self.bits is None or dtype.kind == "f":
+            return low, high
+        half = 2 ** (self.bits - 1)
+        return (max(low, -half), min(high, half - 1)) if dtype.kind == "i" else (low, min(high, 2 * half - 1))
+
+    def _round_trip(self, pixels: np.ndarray) -> np.ndarray:
+        stream = io.BytesIO()
+        Image.fromarray(pixels).save(
+            stream,
+            "JPEG2000",
+            no_jp2=True,
+            irreversible=not self.reversible,
+            mct=int(pixels.ndim == 3 and self.colour_transform is not False),
+            # OpenJPEG refuses more levels than the shorter side can be halved.
+            num_resolutions=min(self.levels + 1, min(pixels.shape[:2]).bit_length()),
+            quality_mode="dB" if self.ratio is None else "rates",
+            quality_layers=[self.ratio or self.psnr],
+        )
+        return np.asarray(Image.open(stream))
+
+    def _measure(self, windows: Sequence[np.ndarray], bands: tuple[int, ...]) -> Loss:
+        windows = [np.nan_to_num(window[..., bands], posinf=0, neginf=0) for window in windows]
+        planes = [self._first_component(window) for window in windows]
+        gap = wavelet.find_gap(planes, self.reversible, self.levels)
+        dtype = windows[0].dtype
+        if not gap:
+            return Loss(bands, 0.0, 0.0, 1.0, (0.0,) * len(bands))
+
+        # Flat blocks are collars and fill, which say nothing about the scene.
+        blocks = np.concatenate([_blocks(window) for window in windows])
+        blocks = blocks[np.ptp(blocks, axis=(1, 2)).any(axis=-1)]
+        gain, offset = 1.0, np.full(len(bands), -128.0 if dtype == np.int8 else 0.0)
+        if dtype.itemsize > 1:
+            difference = np.mean([np.abs(np.diff(blocks, axis=axis)).mean() for axis in (1, 2)])
+            gain = _TYPICAL_DIFFERENCE / float(difference)
+            offset = blocks.mean(axis=(0, 1, 2), dtype="float64") - 128 / gain
+        luma = blocks @ _LUMA if len(bands) == 3 else blocks[..., 0]
+        first, second = (sum(np.square(np.diff(luma, n, axis)).mean() for axis in (1, 2)) for n in (1, 2))
+        # Rounding alone gives the second differences an energy of 1.
+        return Loss(bands, gap, float((second - 1) / first), gain, tuple(offset.tolist()))
+
+    def _first_component(self, window: np.ndarray) -> np.ndarray:
+        if window.shape[2] == 1:
+            return window[..., 0]
+        if self.reversible:
+            return (window.astype("int32") @ np.array([1, 2, 1], "int32")) >> 2
+        return window.astype("float32") @ _LUMA
+
+
+def _blocks(window: np.ndarray) -> np.ndarray:
+    """The whole 8x8 blocks of a window, as (blocks, 8, 8, bands)."""
+    rows, cols = window.shape[0] // 8, window.shape[1] // 8
+    tiled = window[: 8 * rows, : 8 * cols].reshape(rows, 8, cols, 8, -1).swapaxes(1, 2)
+    return tiled.reshape(rows * cols, 8, 8, -1).astype("float32")
