@@ -6,6 +6,7 @@ so that the pairs of a raster's windows add up to the raster's. With `own`, only
 are counted: the rest is there for their neighbourhoods.
 """
 
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -48,19 +49,28 @@ def similarity(
 
 
 def neighbour_steps(
-    xp: ModuleType, image: Array, valid: Array, block: int, origin: tuple[int, int] = (0, 0), own: int | None = None
+    xp: ModuleType,
+    image: Array,
+    valid: Array,
+    block: int,
+    sides: Sequence[Array],
+    origin: Sequence[int] = (0, 0),
+    own: int | None = None,
 ) -> tuple[Sum, Sum]:
     """The squared differences of neighbours across block boundaries, and elsewhere.
 
-    `origin` is the (row, column) of the first pixel on the block grid.
+    `sides` is the whole image's (height, width), and `origin` the (row, column) of the first pixel on the block grid.
     """
     across, within = [], []
-    for start in origin:
+    for side, start in zip(sides, origin, strict=True):
         steps, pairs = xp.square(image[:, 1:] - image[:, :-1]), valid[:, 1:] * valid[:, :-1]
         lines = xp.reshape(xp.arange(1, xp.shape(image)[1]) + start, (1, -1, 1, 1))
         crossing = xp.where(xp.equal(lines % block, 0), pairs, xp.zeros_like(pairs))
-        across.append(_total(xp, steps, crossing, own))
-        within.append(_total(xp, steps, pairs - crossing, own))
+        boundary, interior = _total(xp, steps, crossing, own), _total(xp, steps, pairs - crossing, own)
+        # Published scores count side / block - 1 boundaries on a line, even where that is a fraction.
+        uncounted = boundary[1] * (xp.ceil(side / block) - side / block) / xp.maximum(xp.ceil(side / block) - 1, 1)
+        across.append(add(boundary, (0, -uncounted)))
+        within.append(add(interior, (0, uncounted)))
         image, valid = xp.swapaxes(image, 1, 2), xp.swapaxes(valid, 1, 2)
     return add(*across), add(*within)
 
@@ -73,10 +83,10 @@ def mean(xp: ModuleType, measure: Sum) -> Array:
     return measure[0] / xp.maximum(measure[1], 1)
 
 
-def blocking_effect(xp: ModuleType, across: Sum, within: Sum, block: int, shorter_side: Array) -> Array:
+def blocking_effect(xp: ModuleType, across: Sum, within: Sum, block: int, sides: Sequence[Array]) -> Array:
     """What PSNR-B (Yim and Bovik, 2011) adds to the mean squared error."""
     excess = xp.maximum(mean(xp, across) - mean(xp, within), 0)
-    return excess * float(np.log2(block)) / xp.log2(xp.maximum(shorter_side, 2))
+    return excess * float(np.log2(block)) / xp.log2(xp.maximum(xp.minimum(*sides), 2))
 
 
 def decibels(xp: ModuleType, error: Array) -> Array:

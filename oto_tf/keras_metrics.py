@@ -114,9 +114,9 @@ class PSNRB(_ImageMetric):
 
     def _score(self, truth: Array, image: Array, valid: Array) -> tuple[Array, Array]:
         error = formulas.squared_error(ops, truth, image, valid)
-        across, within = formulas.neighbour_steps(ops, image, valid, self.block)
-        shorter_side = ops.cast(ops.minimum(ops.shape(image)[1], ops.shape(image)[2]), "float32")
-        blocking = formulas.blocking_effect(ops, across, within, self.block, shorter_side)
+        sides = [ops.convert_to_tensor(side, "float32") for side in ops.shape(image)[1:3]]
+        across, within = formulas.neighbour_steps(ops, image, valid, self.block, sides)
+        blocking = formulas.blocking_effect(ops, across, within, self.block, sides)
         return formulas.decibels(ops, formulas.mean(ops, error) + blocking), error[1]
 
 

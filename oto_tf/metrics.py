@@ -112,6 +112,7 @@ class Scorer:
         peak: The span of possible values.
         block: PSNR-B's block size.
         ssim_block: The side of a flat SSIM window; None for the 11x11 Gaussian.
+        origin: The (row, column) of the image's first pixel on the block grid, if it is a crop.
         metrics: Which of "psnr", "ssim" and "psnr_b" to compute.
 
     Example:
@@ -131,11 +132,12 @@ class Scorer:
         block: int = 8,
         *,
         ssim_block: int | None = None,
+        origin: tuple[int, int] = (0, 0),
         metrics: Iterable[str] = METRICS,
     ) -> None:
         formulas.check_settings(peak, block)
         formulas.check_settings(peak, ssim_block)
-        self.shape, self.peak, self.block, self.metrics = shape[:2], peak, block, tuple(metrics)
+        self.shape, self.peak, self.block, self.origin, self.metrics = shape[:2], peak, block, origin, tuple(metrics)
         if not set(self.metrics) <= set(METRICS):
             raise ArgumentError(f"The metrics are {', '.join(METRICS)}. Received: metrics={self.metrics}")
         self._taps = formulas.ssim_taps(ssim_block)
@@ -154,14 +156,14 @@ class Scorer:
         for tile in self._cut(np.minimum(valid.shape[:2], _WINDOW), _TILE):
             counted = valid[tile][None]
             scaled = (np.where(counted, array[tile], 0).astype(float) / self.peak for array in (truth, image))
-            origin = window[0].start + tile[0].start, window[1].start + tile[1].start
+            origin = [self.origin[axis] + window[axis].start + tile[axis].start for axis in (0, 1)]
             for name, measure in self._measure(next(scaled), next(scaled), counted.astype(float), origin):
                 self._sums[name] = formulas.add(self._sums[name], measure)
 
     def result(self) -> dict[str, float]:
         """Each metric so far. One with nothing to count, such as SSIM of an image smaller than its window, is NaN."""
         sums, error = self._sums, formulas.mean(np, self._sums["error"])
-        blocking = formulas.blocking_effect(np, sums["across"], sums["within"], self.block, min(self.shape))
+        blocking = formulas.blocking_effect(np, sums["across"], sums["within"], self.block, self.shape)
         with np.errstate(divide="ignore"):
             scores = {
                 "psnr": (formulas.decibels(np, error), sums["error"]),
@@ -177,13 +179,13 @@ class Scorer:
             yield slice(top, bottom), slice(left, right)
 
     def _measure(
-        self, truth: np.ndarray, image: np.ndarray, valid: np.ndarray, origin: tuple[int, int]
+        self, truth: np.ndarray, image: np.ndarray, valid: np.ndarray, origin: list[int]
     ) -> Iterator[tuple[str, formulas.Sum]]:
         yield "error", formulas.squared_error(np, truth, image, valid, _TILE)
         if "ssim" in self.metrics:
             yield "similarity", formulas.similarity(np, truth, image, valid, self._taps, _TILE)
         if "psnr_b" in self.metrics:
-            steps = formulas.neighbour_steps(np, image, valid, self.block, origin, _TILE)
+            steps = formulas.neighbour_steps(np, image, valid, self.block, self.shape, origin, _TILE)
             yield from zip(("across", "within"), steps, strict=True)
 
 

@@ -38,7 +38,9 @@ def plain_psnr_b(truth, image, block):
     for plane in (image, image.swapaxes(0, 1)):
         for line in range(1, len(plane)):
             (within if line % block else across).extend(((plane[line] - plane[line - 1]) ** 2).ravel())
-    excess = max(0, np.mean(across) - np.mean(within)) if across else 0
+    height, width, bands = image.shape
+    count = bands * (height * max(width / block - 1, 0) + width * max(height / block - 1, 0))
+    excess = max(0, np.sum(across) / count - np.sum(within) / (len(across) + len(within) - count)) if across else 0
     blocking = excess * np.log2(block) / np.log2(min(image.shape[:2]))
     return 10 * np.log10(255**2 / (np.mean((truth - image) ** 2) + blocking))
 
@@ -77,8 +79,8 @@ def test_a_score_does_not_depend_on_the_bit_depth(metric):
 @pytest.mark.parametrize("metric", FUNCTIONS)
 def test_masked_samples_do_not_count(metric):
     truth, image = pair(48, 200, 2)
-    expected = pytest.approx(metric(truth[:, :140], image[:, :140]))
-    mask = np.broadcast_to(np.arange(200)[:, None] < 140, truth.shape)
+    expected = pytest.approx(metric(truth[:, :136], image[:, :136]))
+    mask = np.broadcast_to(np.arange(200)[:, None] < 136, truth.shape)
     spoiled = np.where(mask, image, np.nan)
     assert metric(truth, spoiled, mask=mask) == expected
     assert metric(truth, spoiled, mask=mask[..., 0] * np.uint8(255)) == expected
@@ -86,6 +88,13 @@ def test_masked_samples_do_not_count(metric):
     assert metric(np.where(mask, truth, np.nan), image, peak=255) == expected
     assert np.isnan(metric(truth, spoiled))
     assert np.isnan(metric(truth, image, mask=np.zeros((48, 200), bool)))
+
+
+def test_a_crop_keeps_the_block_grid_of_its_origin():
+    truth, image = (array[3:67, 5:69] for array in pair(80, 80))
+    scorer = Scorer(truth.shape, 255, origin=(3, 5))
+    scorer.update(next(scorer.windows()), truth, image)
+    assert scorer.result()["psnr_b"] < psnr_b(truth, image) - 1
 
 
 def test_equal_images_and_images_smaller_than_the_window():
