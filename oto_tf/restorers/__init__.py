@@ -1,0 +1,8 @@
+"""Restorers: a network, what it is told about one codec, and that codec's guards, as one Keras model."""
+
+from .base import Restorer
+from .blind import BlindRestorer
+from .jpeg import JpegRestorer
+from .jpeg2000 import Jpeg2000Restorer
+
+__all__ = ["BlindRestorer", "Jpeg2000Restorer", "JpegRestorer", "Restorer"]

@@ -1,0 +1,99 @@
+"""The core of the restoring function, which every codec fills in."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import keras
+import numpy as np
+from keras import ops
+
+from ..architecture import round_up
+from ..card import ModelCard
+from ..layers.base import Tensor
+from ..layers.reshaping import crop_like, pad_to_multiple
+
+if TYPE_CHECKING:
+    from ..networks import Network
+
+TO_YCC = np.array([[0.299, -0.168736, 0.5], [0.587, -0.331264, -0.418688], [0.114, 0.5, -0.081312]], "float32")
+"""JPEG's colour transform for row vectors: `rgb @ TO_YCC`."""
+FROM_YCC = np.linalg.inv(TO_YCC.astype("float64")).astype("float32")
+
+
+class Restorer(keras.Model):
+    """Takes a dict of `pixels` and the codec's parameters, and returns restored float32 pixels.
+
+    `pixels` is (batch, height, width, 1 or 3) on the 8-bit scale, of any height and width, with the block grid at
+    the origin. Each parameter has one value a sample. With `training=True` nothing limits the network's estimate.
+
+    Args:
+        network: The network.
+        guards: Whether the correction is held back where it is known to do harm.
+        provenance: How the weights were made; see `ModelCard`.
+    """
+
+    kind: ClassVar[str | None] = None
+    """The codec whose passes feed this restorer; None if it needs only pixels."""
+    parameters: ClassVar[Mapping[str, tuple[tuple[int, ...], str]]] = {}
+    """The shape, without the batch, and the dtype of each input other than `pixels`."""
+    grid: ClassVar[int] = 1
+    """The period of the block grid that it relies on."""
+    guard_reach: ClassVar[int] = 0
+    """How far the guards look, in pixels, around a block."""
+    tolerates_bfloat16: ClassVar[bool] = True
+
+    def __init__(
+        self, network: "Network", guards: bool = True, provenance: Mapping[str, Any] | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs | {"dtype": "float32"})
+        self.network, self.guards = network, guards
+        # Set around Keras's attribute tracking, which would wrap the nested dicts and lists.
+        vars(self)["provenance"] = dict(provenance or {})
+        self.built = True
+
+    @property
+    def alignment(self) -> int:
+        """Chunks must start on a multiple of this."""
+        return math.lcm(self.network.alignment, self.grid)
+
+    @property
+    def halo(self) -> int:
+        """The margin, in pixels, with which an aligned chunk gives the whole image's result."""
+        return round_up(max(self.network.halo, self.guard_reach), self.alignment)
+
+    @property
+    def card(self) -> ModelCard:
+        design = self.network.architecture
+        cost, provenance = design.multiply_adds, vars(self)["provenance"]
+        return ModelCard(self.name, self.kind, design.bands, self.halo, self.alignment, cost, provenance)
+
+    def correction(self, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
+        """What to add to float32 pixels whose sides are multiples of the alignment."""
+        raise NotImplementedError
+
+    def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
+        pixels = ops.cast(inputs["pixels"], "float32")
+        parameters = {name: ops.cast(inputs[name], dtype) for name, (_, dtype) in self.parameters.items()}
+        correction = self.correction(pad_to_multiple(pixels, self.alignment), parameters, bool(training))
+        return pixels + ops.cast(crop_like(correction, pixels), "float32")
+
+    def stored_to_stored(self, pixels: Tensor, parameters: Mapping[str, Tensor]) -> Tensor:
+        """Restores uint8 pixels to rounded uint8 ones, and float32 to float32."""
+        restored = self({"pixels": pixels, **parameters}, training=False)
+        if keras.backend.standardize_dtype(pixels.dtype) != "uint8":
+            return restored
+        return ops.cast(ops.clip(ops.round(restored), 0, 255), "uint8")
+
+    def compute_output_spec(self, inputs: Mapping[str, Tensor], training: bool = False) -> keras.KerasTensor:
+        return keras.KerasTensor(inputs["pixels"].shape, "float32")
+
+    def get_config(self) -> dict[str, Any]:
+        network = keras.saving.serialize_keras_object(self.network)
+        return {"name": self.name, "network": network, "guards": self.guards, "card": asdict(self.card)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Restorer":
+        network = keras.saving.deserialize_keras_object(config["network"])
+        return cls(network, config["guards"], config["card"]["provenance"], name=config["name"])

@@ -1,0 +1,106 @@
+"""The restoring function that every interface shares, and the geometry that makes it seamless."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .architecture import round_up
+from .codecs.base import Codec, Pass
+from .errors import ArgumentError
+from .geometry import Box, Point
+from .masks import FILL_REACH, fill_masked
+from .models import Model
+
+Reader = Callable[[Box], tuple[np.ndarray, np.ndarray | None]]
+"""Returns a box's (height, width, bands) pixels, and where they are valid (1 or all bands; None if everywhere)."""
+
+_MID_GREY = 128
+
+
+@dataclass(frozen=True)
+class Restoration:
+    """A measured codec and its model, applied to an image whose block grid passes through `origin`.
+
+    Attributes:
+        codec: How the image was compressed.
+        model: What restores it.
+        extent: Where the image is.
+        origin: A corner of one of its blocks.
+        masked: Whether any of it may be masked.
+    """
+
+    codec: Codec
+    model: Model
+    extent: Box
+    origin: Point = (0, 0)
+    masked: bool = False
+
+    def context(self, box: Box) -> Box:
+        """The box with its halo: all that the result inside it depends on. Its corner may lie outside the image."""
+        card = self.model.card
+        halo = card.halo + (round_up(FILL_REACH, card.alignment) if self.masked else 0)
+        aligned = box.snapped(card.alignment, self.origin).grown(halo)
+        return aligned & self.extent.snapped(card.alignment, self.origin)
+
+    def restore(self, box: Box, read: Reader) -> tuple[np.ndarray, np.ndarray | None]:
+        """What `read(box)` returns, with the valid pixels restored. Any box gives the whole image's result."""
+        context = self.context(box)
+        inside = context & self.extent
+        pixels, valid = read(inside)
+        wanted = box.within(inside)
+        kept = None if valid is None else valid[wanted]
+        if kept is not None and not kept.any():
+            return pixels[wanted], kept
+        if inside != context:
+            rows, columns = inside.within(context)
+            margins = (rows.start, context.shape[0] - rows.stop), (columns.start, context.shape[1] - columns.stop)
+            pixels, valid = (a if a is None else np.pad(a, (*margins, (0, 0)), "edge") for a in (pixels, valid))
+        return self._run_passes(pixels, valid, box.within(context)), kept
+
+    def _run_passes(self, pixels: np.ndarray, valid: np.ndarray | None, wanted: tuple[slice, slice]) -> np.ndarray:
+        result = pixels[wanted].copy()
+        for step in self._passes(pixels.shape[2], pixels.dtype):
+            bands = _as_index(step.bands)
+            known = None if valid is None else valid if valid.shape[2] == 1 else valid[..., bands]
+            if known is None or known.all():
+                result[..., bands] = self._run(pixels[..., bands], None, step)[wanted]
+            else:
+                restored = self._run(pixels[..., bands], known, step)[wanted]
+                result[..., bands] = np.where(known[wanted], restored, result[..., bands])
+        return result
+
+    def _passes(self, bands: int, dtype: np.dtype) -> list[Pass]:
+        passes, card = self.codec.passes(bands, dtype), self.model.card
+        if card.kind is not None or card.bands == 1 or not passes:
+            return passes
+        # A network that is told nothing takes as many bands together as it was built for.
+        if bands < card.bands:
+            if bands > 1:
+                raise ArgumentError(f"The model {card.name} takes {card.bands} bands. Received: {bands}")
+            return passes
+        together = replace(passes[0], bands=tuple(range(card.bands)), offset=passes[0].offset[:1])
+        return [together, *(step for step in passes if step.bands[0] >= card.bands)]
+
+    def _run(self, pixels: np.ndarray, valid: np.ndarray | None, step: Pass) -> np.ndarray:
+        as_stored = pixels.dtype == np.uint8 and step.gain == 1 and not any(step.offset)
+        offset = np.array(step.offset, "float32")
+        scaled = pixels if as_stored else (pixels.astype("float32") - offset) * np.float32(step.gain)
+        if valid is not None:
+            scaled = fill_masked(scaled, valid, _MID_GREY)
+        restored = self.model.engine().run(scaled, step.parameters)
+        if as_stored:
+            return restored
+        restored = restored / np.float32(step.gain) + offset
+        restored = np.clip(restored, *self.codec.value_range(pixels.dtype), out=restored)
+        return (restored if pixels.dtype.kind == "f" else np.rint(restored, out=restored)).astype(pixels.dtype)
+
+
+def _as_index(bands: tuple[int, ...]) -> slice | list[int]:
+    """A slice where possible, because it copies nothing."""
+    return slice(bands[0], bands[-1] + 1) if bands == tuple(range(bands[0], bands[-1] + 1)) else list(bands)
+
+
+def chunk_side(model: Model) -> int:
+    """A chunk side that keeps the halo cheap and the feature maps in about 150 MB."""
+    return 1024 if model.card.multiply_adds < 100_000 else 512
