@@ -1,0 +1,144 @@
+"""Opening sources, local or remote, as rasters and as bytes."""
+
+import ctypes
+import io
+import logging
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import rasterio
+import rasterio._base
+from rasterio._err import CPLE_BaseError
+from rasterio._path import _parse_path
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.io import DatasetReader
+
+from .errors import SourceError
+from .redaction import redact
+
+GDAL_ERRORS = (RasterioError, CPLE_BaseError)
+_SETTINGS = {
+    # A damaged JPEG stream must fail, not come out grey.
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",
+    "GDAL_HTTP_MAX_RETRY": "3",
+    "GDAL_HTTP_RETRY_DELAY": "1",
+    "GDAL_HTTP_CONNECTTIMEOUT": "30",
+    "GDAL_HTTP_LOW_SPEED_TIME": "60",
+    "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
+}
+_CATCHING_WARNINGS = threading.Lock()
+
+
+def _without_secrets(record: logging.LogRecord) -> bool:
+    record.msg, record.args = redact(record.getMessage()), None
+    return True
+
+
+# GDAL's own messages, which quote URLs whole, reach Python through these.
+for _logger in ("rasterio._env", "rasterio._err", "rasterio._base", "rasterio._io", "rasterio"):
+    logging.getLogger(_logger).addFilter(_without_secrets)
+
+
+def gdal_name(source: str | os.PathLike[str]) -> str:
+    """The name by which GDAL opens a path or URL, from any working directory."""
+    name = os.fspath(source)
+    if os.path.lexists(name):
+        return os.path.abspath(name)  # noqa: PTH100 - sidecars lie beside a link, not beside its target
+    return str(_parse_path(name).as_vsi()) if "://" in name else name
+
+
+def is_virtual(name: str) -> bool:
+    """Whether only GDAL can read this name's bytes: a URL, a bucket, an archive's member."""
+    return name.startswith("/vsi")
+
+
+def settings(**more: Any) -> rasterio.Env:
+    """GDAL's settings for reading, except those that the user has made."""
+    own = os.environ.keys() | (rasterio.env.getenv().keys() if rasterio.env.hasenv() else ())
+    return rasterio.Env(**{key: value for key, value in _SETTINGS.items() if key not in own} | more)
+
+
+@contextmanager
+def no_georeferencing_warning() -> Iterator[None]:
+    """A plain picture is an ordinary source here. Python's warning filters are shared by all threads."""
+    with _CATCHING_WARNINGS, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+        yield
+
+
+def cause_of(error: BaseException) -> str:
+    """The first thing that went wrong in GDAL; rasterio's own message only points to it."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return str(error).strip()
+
+
+def open_raster(source: str | os.PathLike[str], **options: Any) -> DatasetReader:
+    """Opens a raster for reading, or says in one line why it cannot."""
+    name = gdal_name(source)
+    try:
+        with settings(), no_georeferencing_warning():
+            return rasterio.open(name, **options)
+    except GDAL_ERRORS as error:
+        cause = cause_of(error)
+    if not is_virtual(name) and "No such file" in cause:
+        raise SourceError(f"{source} does not exist.")
+    if "not recognized as" in cause:
+        raise SourceError(f"{source} is not a raster that GDAL can read.")
+    raise SourceError(f"{source} cannot be opened; it may be truncated, damaged or out of reach ({cause})")
+
+
+def open_bytes(source: str | os.PathLike[str]) -> BinaryIO:
+    """A seekable binary file. Remote ones go through GDAL, so they share the raster's credentials and cache."""
+    name = gdal_name(source)
+    return io.BufferedReader(_VirtualFile(name)) if is_virtual(name) else Path(name).open("rb")
+
+
+@cache
+def _gdal() -> ctypes.CDLL:
+    """The GDAL that rasterio is linked to. rasterio does not wrap its file functions."""
+    library, handle, size = ctypes.CDLL(rasterio._base.__file__), ctypes.c_void_p, ctypes.c_uint64
+    for name, result, arguments in (
+        ("VSIFOpenL", handle, [ctypes.c_char_p, ctypes.c_char_p]),
+        ("VSIFReadL", ctypes.c_size_t, [handle, ctypes.c_size_t, ctypes.c_size_t, handle]),
+        ("VSIFSeekL", ctypes.c_int, [handle, size, ctypes.c_int]),
+        ("VSIFTellL", size, [handle]),
+        ("VSIFCloseL", ctypes.c_int, [handle]),
+    ):
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+class _VirtualFile(io.RawIOBase):
+    def __init__(self, name: str) -> None:
+        with settings():
+            self.handle = _gdal().VSIFOpenL(name.encode(), b"rb")
+        if not self.handle:
+            raise SourceError(f"{name} cannot be opened.")
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return int(_gdal().VSIFReadL((ctypes.c_char * len(buffer)).from_buffer(buffer), 1, len(buffer), self.handle))
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        # GDAL's offsets have no sign, so only absolute ones can go backwards.
+        _gdal().VSIFSeekL(self.handle, 0, whence)
+        position = _gdal().VSIFTellL(self.handle) + offset
+        _gdal().VSIFSeekL(self.handle, position, os.SEEK_SET)
+        return int(position)
+
+    def close(self) -> None:
+        if self.handle and not self.closed:
+            _gdal().VSIFCloseL(self.handle)
+        super().close()
