@@ -1,13 +1,10 @@
 """Finding the rasters in a folder."""
 
 import os
-import warnings
 from pathlib import Path
 
-import rasterio
-from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
-
-from oto_tf.errors import ArgumentError
+from .access import open_raster
+from .errors import SourceError
 
 # These count without being opened, so that a damaged one is reported by its reader and not passed over.
 _RASTERS = {".bmp", ".j2k", ".jp2", ".jpeg", ".jpg", ".ntf", ".png", ".tif", ".tiff", ".vrt", ".webp"}
@@ -24,11 +21,11 @@ def find_rasters(path: str | os.PathLike[str]) -> list[Path]:
     if root.is_file():
         return [root]
     if not root.is_dir():
-        raise ArgumentError(f"There is no such file or folder. Received: {root}")
+        raise SourceError(f"There is no such file or folder. Received: {root}")
     visible = (file for file in root.rglob("*") if not any(p.startswith(".") for p in file.relative_to(root).parts))
     rasters = sorted(file for file in visible if file.is_file() and _is_raster(file))
     if not rasters:
-        raise ArgumentError(f"The folder holds no image that GDAL can read. Received: {root}")
+        raise SourceError(f"The folder holds no image that GDAL can read. Received: {root}")
     return rasters
 
 
@@ -37,7 +34,7 @@ def _is_raster(file: Path) -> bool:
     if suffix in _RASTERS | _SIDECARS:
         return suffix in _RASTERS
     try:
-        with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning), rasterio.open(file) as raster:
+        with open_raster(file) as raster:
             return raster.count > 0
-    except RasterioIOError:
+    except SourceError:
         return False

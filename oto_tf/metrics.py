@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 __all__ = ["METRICS", "PSNR", "PSNRB", "SSIM", "Scorer", "default_peak", "luma", "psnr", "psnr_b", "ssim"]
 
 METRICS = ("psnr", "ssim", "psnr_b")
-_WINDOW = 1024
+WINDOW = 1024  # The side of what a scorer counts in each of its windows.
 _TILE = 128  # Divides a window, and keeps the passes of SSIM in the cache.
 Window = tuple[slice, slice]
 
@@ -145,7 +145,7 @@ class Scorer:
 
     def windows(self) -> Iterator[Window]:
         """The (rows, columns) slices to pass to `update`, each once, in any order. They overlap a little."""
-        return self._cut(self.shape, _WINDOW)
+        return self._cut(self.shape, WINDOW)
 
     def update(self, window: Window, truth: np.ndarray, image: np.ndarray, mask: np.ndarray | None = None) -> None:
         """Adds one window. The arrays hold that window alone, and are otherwise as for `psnr`."""
@@ -153,7 +153,7 @@ class Scorer:
         valid, truth, image = (np.atleast_3d(np.ma.getdata(array)) for array in (valid, truth, image))
         if mask is not None:
             valid &= np.atleast_3d(mask).astype(bool)
-        for tile in self._cut(np.minimum(valid.shape[:2], _WINDOW), _TILE):
+        for tile in self._cut(np.minimum(valid.shape[:2], WINDOW), _TILE):
             counted = valid[tile][None]
             scaled = (np.where(counted, array[tile], 0).astype(float) / self.peak for array in (truth, image))
             origin = [self.origin[axis] + window[axis].start + tile[axis].start for axis in (0, 1)]

@@ -54,7 +54,7 @@ def test_psnr_and_ssim_agree_with_scikit_image(shape):
     assert ssim(truth, image, 7) == pytest.approx(structural_similarity(truth, image, win_size=7, **bands))
 
 
-@settings(derandomize=True, deadline=None, max_examples=25)
+@settings(max_examples=25)
 @given(st.integers(4, 40), st.integers(4, 1100), st.sampled_from([2, 3, 8, 24, 32]), st.booleans())
 def test_psnr_b_follows_its_definition(height, width, block, tall):
     truth, image = pair(*((width, height) if tall else (height, width)), 2)

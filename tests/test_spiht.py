@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -10,7 +10,6 @@ from oto_tf.codecs import SPIHT, parse
 from oto_tf.errors import OtoError
 from oto_tf.metrics import psnr
 
-quick = settings(derandomize=True, deadline=None, max_examples=40)
 blocks = st.sampled_from([4, 8, 32, 64])
 ratios = st.floats(1, 200)
 
@@ -28,7 +27,6 @@ def images(draw):
     return scene(*shape, dtype=draw(st.sampled_from(["uint8", "uint16", "int16"])), seed=draw(st.integers(0, 9)))
 
 
-@quick
 @given(images(), ratios, blocks)
 def test_the_stream_fills_its_budget_exactly(pixels, ratio, block):
     codec = SPIHT(ratio, block)
@@ -37,7 +35,6 @@ def test_the_stream_fills_its_budget_exactly(pixels, ratio, block):
     assert (decoded.shape, decoded.dtype) == (pixels.shape, pixels.dtype)
 
 
-@quick
 @given(images(), ratios, blocks)
 def test_a_higher_ratio_is_a_prefix_of_a_lower_one(pixels, ratio, block):
     assert SPIHT(1, block).encode(pixels).startswith(SPIHT(ratio, block).encode(pixels))
@@ -52,7 +49,6 @@ def test_every_prefix_decodes_and_longer_is_better(dtype):
     assert scores[-1] > scores[0] + 20
 
 
-@quick
 @given(st.binary(max_size=3000), blocks)
 def test_any_bytes_decode(stream, block):
     assert SPIHT(block=block).decode(stream, (9, 20)).shape == (9, 20)

@@ -9,9 +9,13 @@ import typer
 from oto_tf import __version__
 from oto_tf.errors import OtoError
 
+from .compare import compare
+from .evaluate import evaluate
 from .messages import say
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(compare)
+app.command()(evaluate)
 
 
 def _print_version(asked: bool) -> None:

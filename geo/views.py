@@ -1,0 +1,117 @@
+"""Rasters lined up pixel for pixel, so that they can be scored and compared a window at a time."""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+
+import numpy as np
+import rasterio
+from rasterio.enums import ColorInterp
+from rasterio.errors import NodataShadowWarning
+
+from oto_tf.metrics import Window, default_peak
+
+from .access import GDAL_ERRORS, cause_of, open_raster, settings
+from .errors import SourceError
+from .redaction import redact
+
+Source = str | os.PathLike[str]
+_CACHE_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class View:
+    """Some bands of a rectangle of an open raster. A palette reads as its colours."""
+
+    raster: rasterio.DatasetReader
+    indexes: tuple[int, ...]
+    shape: tuple[int, int]
+    origin: tuple[int, int] = (0, 0)
+
+    @property
+    def name(self) -> str:
+        return PurePath(redact(self.raster.name)).name
+
+    @property
+    def bands(self) -> int:
+        return 3 if self._has_palette else len(self.indexes)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype("uint8" if self._has_palette else self.raster.dtypes[self.indexes[0] - 1])
+
+    @property
+    def peak(self) -> float:
+        """The span of values that the file's bit depth allows."""
+        bits = self.raster.tags(self.indexes[0], ns="IMAGE_STRUCTURE").get("NBITS")
+        if self.dtype.kind == "f" or self.dtype.itemsize > 2:
+            raise SourceError(f"{self.name} holds {self.dtype}, which has no natural peak. Give --peak.")
+        return 2.0 ** int(bits) - 1 if bits and not self._has_palette else default_peak(np.empty(0, self.dtype))
+
+    @property
+    def _has_palette(self) -> bool:
+        return self.raster.colorinterp == (ColorInterp.palette,)
+
+    def read(self, window: Window) -> np.ma.MaskedArray:
+        """The (height, width, bands) pixels of a window, with nodata, transparency and NaN masked."""
+        spans = [(start + part.start, start + part.stop) for start, part in zip(self.origin, window, strict=True)]
+        try:
+            pixels = self.raster.read(self.indexes, window=tuple(spans), masked=True).transpose(1, 2, 0)
+        except GDAL_ERRORS as error:
+            raise SourceError(f"{self.name} cannot be read; it may be damaged ({cause_of(error)})") from None
+        if self._has_palette:
+            colours = np.array(list(self.raster.colormap(1).values()), "uint8")
+            rgba = colours.take(pixels.data[..., 0], axis=0, mode="clip")
+            return np.ma.array(rgba[..., :3], mask=(np.ma.getmaskarray(pixels) | (rgba[..., 3:] == 0)).repeat(3, 2))
+        return np.ma.masked_invalid(pixels, copy=False)
+
+
+@contextmanager
+def open_views(*sources: Source, bands: Sequence[int] | None = None) -> Iterator[list[View]]:
+    """Opens rasters on the area that they share. `bands` count from 1; the default is all but alpha.
+
+    Georeferenced rasters on one pixel grid line up by their coordinates, so one may be a crop of another.
+    Any others must have the same size.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(settings(GDAL_CACHEMAX=_CACHE_BYTES))
+        stack.enter_context(warnings.catch_warnings(action="ignore", category=NodataShadowWarning))
+        views = [_whole(stack.enter_context(open_raster(source)), bands) for source in sources]
+        corners = np.array([_corner(view, views[0]) for view in views])
+        start, stop = corners.max(0), (corners + [view.shape for view in views]).min(0)
+        if np.any(stop <= start):
+            raise SourceError(f"The rasters do not overlap. Received: {', '.join(map(str, sources))}")
+        shape, origins = tuple((stop - start).tolist()), (start - corners).tolist()
+        yield [replace(view, shape=shape, origin=tuple(origin)) for view, origin in zip(views, origins, strict=True)]
+
+
+def _whole(raster: rasterio.DatasetReader, bands: Sequence[int] | None) -> View:
+    indexes = bands or [band for band in raster.indexes if raster.colorinterp[band - 1] != ColorInterp.alpha]
+    if not indexes or not set(indexes) <= set(raster.indexes):
+        raise SourceError(f"{raster.name} has {raster.count} band(s), counted from 1. Received: bands={indexes}")
+    return View(raster, tuple(indexes), raster.shape)
+
+
+def _corner(view: View, first: View) -> tuple[int, int]:
+    """The (row, column) in the first raster of this one's first pixel."""
+    ours, theirs = view.raster, first.raster
+    if view.bands != first.bands:
+        raise SourceError(f"{theirs.name} has {first.bands} band(s) to compare, but {ours.name} has {view.bands}.")
+    if (
+        ours.transform.is_identity
+        or theirs.transform.is_identity
+        or (ours.crs and theirs.crs and ours.crs != theirs.crs)
+    ):
+        if ours.shape == theirs.shape:
+            return 0, 0
+    else:
+        points = np.array([(0, ours.width, 0), (0, 0, ours.height), (1, 1, 1)])
+        to_map, first_to_map = (np.reshape(tuple(raster.transform), (3, 3)) for raster in (ours, theirs))
+        shifts = (np.linalg.solve(first_to_map, to_map @ points) - points).T
+        if np.allclose(shifts, shifts[0].round(), rtol=0, atol=0.05):
+            return round(shifts[0, 1]), round(shifts[0, 0])
+    sizes = (f"{raster.name} ({raster.width} x {raster.height})" for raster in (theirs, ours))
+    raise SourceError(f"{' and '.join(sizes)} are not on the same pixel grid.")

@@ -1,0 +1,96 @@
+"""Looking inside a network: the sum and difference feature maps, and their share of high frequencies."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from keras import ops
+
+from .codecs import Codec, parse
+from .codecs.base import Pass
+from .errors import ArgumentError
+from .layers.fusion import Fusion
+from .networks import Network
+from .restorers import Restorer
+from .saving import as_restorer, load
+
+PAPER_CUTOFF = 100 / (1067 * 1600) ** 0.5
+"""The paper's 100 cycles on a map of 1067 x 1600, in cycles a position."""
+
+
+class FeatureMaps(NamedTuple):
+    """`ConvReLU(n1 + n2)` and `ConvReLU(n1 - n2)`, each (height, width, channels) at the fusion's resolution."""
+
+    sum: np.ndarray
+    difference: np.ndarray
+
+
+def feature_maps(
+    model: Network | Restorer | str, pixels: np.ndarray, codec: Codec | str | None = None, *, scale: int = 0
+) -> FeatureMaps:
+    """Runs a model on one image, whole, and returns the two terms of a nonlinear fusion.
+
+    Args:
+        model: A network from `oto_tf.OTO`, a loaded model, or what `oto_tf.load` takes.
+        pixels: The decoded image, (height, width) or (height, width, bands), with the values that
+            `oto_tf.restore` takes. Where a codec's bands are restored in turn, the maps are those of the first turn.
+        codec: How it was compressed. Pretrained models need it.
+        scale: Which fusion: 0 is the finest.
+
+    Example:
+        >>> from oto_tf import OTO
+        >>> feature_maps(OTO("RR", width=8), np.zeros((15, 20), "uint8")).difference.shape
+        (15, 20, 8)
+    """
+    restorer = as_restorer(model if isinstance(model, Network | Restorer) else load(model))
+    fusion = next((layer for layer in restorer.network.layers if layer.name == f"fusion{scale}"), None)
+    if fusion is None or fusion.fusion != "nonlinear":
+        raise ArgumentError(f"{restorer.name} has no nonlinear fusion at this scale. Received: scale={scale}")
+    image = np.atleast_3d(pixels)
+    step = _first_pass(restorer, image, codec)
+    inputs = {"pixels": (image[..., step.bands] - np.array(step.offset)) * step.gain, **step.parameters}
+
+    # A restorer prepares its network's inputs inside `call`, so no sub-model can reach the fusion: listen in.
+    heard: list[Any] = []
+
+    def listen(branches: Sequence[Any]) -> Sequence[Any]:
+        heard[:] = Fusion.feature_maps(fusion, branches)
+        return heard
+
+    vars(fusion)["feature_maps"] = listen
+    try:
+        restorer({name: np.asarray(value, "float32")[None] for name, value in inputs.items()})
+    finally:
+        del vars(fusion)["feature_maps"]
+    height, width = (-(-side // (restorer.network.architecture.cell << scale)) for side in image.shape[:2])
+    return FeatureMaps(*(ops.convert_to_numpy(ops.cast(term, "float32"))[0, :height, :width] for term in heard))
+
+
+def high_frequency_share(maps: np.ndarray, cutoff: float = PAPER_CUTOFF) -> float:
+    """The share of Fourier energy, without the mean, that lies above a radial frequency.
+
+    Args:
+        maps: One (height, width) map, or (height, width, channels), whose energies are added. Constant maps give NaN.
+        cutoff: In cycles a position; 0.5 is the highest along an axis.
+
+    Example:
+        >>> round(high_frequency_share(np.indices((8, 8)).sum(0) % 2), 3)
+        1.0
+    """
+    channels = np.moveaxis(np.atleast_3d(maps), 2, 0)
+    energy = np.zeros(channels.shape[1:])
+    for channel in channels:
+        energy += np.abs(np.fft.fft2(channel - channel.mean(dtype=float))) ** 2
+    rows, columns = map(np.fft.fftfreq, energy.shape)
+    return float(energy[np.hypot(rows[:, None], columns) > cutoff].sum() / energy.sum()) if energy.any() else np.nan
+
+
+def _first_pass(restorer: Restorer, image: np.ndarray, codec: Codec | str | None) -> Pass:
+    if restorer.kind is None and (codec is None or image.dtype == np.uint8):
+        return Pass(tuple(range(image.shape[2])))
+    if codec is None or restorer.kind not in (None, parse(codec).kind):
+        raise ArgumentError(f"{restorer.name} needs the image's {restorer.kind} codec. Received: codec={codec}")
+    measured = parse(codec).measure([image])
+    if reason := measured.why_untouched():
+        raise ArgumentError(f"No network runs on this image, because {reason}.")
+    return measured.passes(image.shape[2], image.dtype)[0]
