@@ -1,0 +1,226 @@
+"""Finds JPEG damage in pixels that have lost their header.
+
+Decoded blocks transform back onto multiples of the quantisation table, up to rounding. Nothing else does that, and
+any resampling, filtering or restoring ends it. So a guess is made cheaply, and accepted only on that proof.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from .jpeg import JPEG, standard_tables
+
+HIGHEST_QUALITY = 95
+"""Above this the steps are lost in the rounding."""
+
+_TO_YCC = np.array([[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]], "float32")
+_LARGEST_PATCH, _SMALLEST_PATCH = 80, 48
+_PATCHES_TO_GUESS, _PATCHES_TO_PROVE = 3, 32
+_COEFFICIENTS_TO_RANK = 4000
+_NOT_ZERO = 2.5  # Rounding a block that varies along one axis only can move a coefficient nearly this far.
+_ROUNDING_NOISE = 0.45
+_MIN_HIT_RATE, _MIN_BAND_HIT_RATE = 0.95, 0.9
+_MIN_LOG_ODDS = 60.0
+_MIN_BLOCKS = 16
+_MAX_CHROMA_ERROR, _CHROMA_TIE = 0.5, 0.04
+
+
+@dataclass(frozen=True)
+class _Match:
+    """The share of non-zero coefficients that lie on a quality's luma table, and its log odds against chance."""
+
+    quality: int
+    hit_rate: float
+    log_odds: float
+
+    @property
+    def proven(self) -> bool:
+        return self.hit_rate >= _MIN_HIT_RATE and self.log_odds >= _MIN_LOG_ODDS
+
+
+def find_jpeg(samples: Sequence[np.ndarray]) -> tuple[JPEG, tuple[int, int]] | None:
+    """Finds the standard quality, mode and block grid of a JPEG that was decoded, perhaps cropped, and saved again.
+
+    Args:
+        samples: uint8 windows of shape (height, width, bands), without alpha, each cut on a multiple of 16 px.
+
+    Returns:
+        The codec and the (row, column) at which its first whole block starts, each from 0 to 7; or None unless the
+        pixels show them beyond doubt.
+
+    Example:
+        >>> clean = np.random.default_rng(0).integers(64, 192, (128, 128, 1), "uint8")
+        >>> find_jpeg([JPEG(quality=60).degrade(clean)[3:, 6:]])
+        (JPEG(quality=60, mode='grey', bits=8), (5, 2))
+        >>> find_jpeg([clean]) is None
+        True
+    """
+    patches = _patches(samples)
+    origin = _guess_origin(patches[:_PATCHES_TO_GUESS]) if patches else None
+    if origin is None:
+        return None
+    side = len(patches[0]) - 8
+    row, col = origin
+    aligned = np.stack(patches)[:, row : row + side, col : col + side].astype("float32")
+    codec = _prove(aligned)
+    return None if codec is None else (codec, origin)
+
+
+def _patches(samples: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Equal squares on the 16 px grid: the most telling first, then others from all over."""
+    windows = [np.atleast_3d(sample) for sample in samples if sample.dtype == np.uint8]
+    side = min(_LARGEST_PATCH, max((min(window.shape[:2]) for window in windows), default=0) // 16 * 16)
+    if side < _SMALLEST_PATCH:
+        return []
+    patches = [
+        window[row : row + side, col : col + side]
+        for window in windows
+        for row, col in product(*(range(0, length - side + 1, side) for length in window.shape[:2]))
+    ]
+    patches = patches[:: -(-len(patches) // (8 * _PATCHES_TO_PROVE))]
+    sparse = np.stack([patch[::8, ::2, :3] for patch in patches]).astype("int16")
+    detail = np.minimum(np.abs(np.diff(sparse, axis=2)), 8).mean(axis=(1, 2, 3))
+    unclipped = ((sparse > 0) & (sparse < 255)).all(axis=3).mean(axis=(1, 2))
+    ranked = [patches[index] for index in np.argsort(-detail * unclipped**4, kind="stable") if detail[index]]
+    rest = ranked[_PATCHES_TO_GUESS:]
+    return ranked[:_PATCHES_TO_GUESS] + rest[:: 1 + len(rest) // _PATCHES_TO_PROVE]
+
+
+def _guess_origin(patches: Sequence[np.ndarray]) -> tuple[int, int] | None:
+    """The offset at which clearly the most coefficients are zero."""
+    pixels = np.stack(patches)[..., :3].astype("float32")
+    luma = pixels @ _TO_YCC[0] if pixels.shape[-1] == 3 else pixels[..., 0]
+    across = sliding_window_view(luma[:, :-1, :-1], 8, axis=2) @ _dct(8).T
+    coefficients = sliding_window_view(across, 8, axis=1) @ _dct(8).T
+    blocks = coefficients.shape[1] // 8
+    zeros = np.count_nonzero((np.abs(coefficients) < 0.75).reshape(-1, 8, blocks, 8, 64), axis=(0, 2, 4))
+    row, col = np.unravel_index(zeros.argmax(), zeros.shape)
+    typical = np.median(zeros)
+    return (int(row), int(col)) if zeros[row, col] > typical + 5 * np.sqrt(typical) else None
+
+
+def _prove(patches: np.ndarray) -> JPEG | None:
+    """The codec of (patches, side, side, bands) pixels whose blocks start at their corner."""
+    bands = patches.shape[-1]
+    blocks = _blocks(patches)
+    alone = [_coefficients(blocks[..., band], blocks[..., band]) for band in range(bands)]
+    match = _best_match(np.concatenate(alone[:3]))
+    mode = "grey"
+    if bands >= 3 and np.ptp(patches[..., :3], axis=-1).any():
+        mode = "rgb"
+        luma = _best_match(_coefficients(blocks[..., :3] @ _TO_YCC[0], blocks[..., :3]))
+        subsampling = _subsampling(patches[..., :3], luma.quality) if luma.proven else None
+        # Dull colours coded alone are mostly quantised alike, so they nearly pass for full chroma.
+        if subsampling in ("420", "422") or (luma.proven and luma.hit_rate >= match.hit_rate - 0.002):
+            if subsampling is None:
+                return None
+            match, mode, alone = luma, subsampling, alone[3:]
+    # A band that was added after the compression must not be taken for part of it.
+    if match.proven and all(_match(band, match.quality).hit_rate >= _MIN_BAND_HIT_RATE for band in alone):
+        return JPEG(match.quality, mode)
+    return None
+
+
+def _blocks(patches: np.ndarray) -> np.ndarray:
+    count, side, _, bands = patches.shape
+    return patches.reshape(count, side // 8, 8, side // 8, 8, bands).swapaxes(2, 3).reshape(-1, 8, 8, bands)
+
+
+def _coefficients(plane: np.ndarray, decoded: np.ndarray) -> np.ndarray:
+    """The magnitudes of the 63 AC coefficients of each distinct block that the decoder did not clip."""
+    flat = decoded.reshape(len(decoded), -1)
+    kept = plane[(flat.min(axis=1) > 0) & (flat.max(axis=1) < 255)]
+    sizes = np.abs(_dct(8) @ kept @ _dct(8).T).reshape(-1, 64)[:, 1:]
+    # A repeated pattern is one piece of evidence, however often it repeats.
+    _, first = np.unique(np.round(sizes @ np.sqrt(np.arange(2, 65)), 1), return_index=True)
+    return sizes[np.sort(first)]
+
+
+def _best_match(sizes: np.ndarray) -> _Match:
+    """The likeliest quality; of equals, the finest."""
+    some = sizes[:: 1 + np.count_nonzero(sizes > _NOT_ZERO) // _COEFFICIENTS_TO_RANK]
+    steps, errors = _distances(some, _luma_steps()[::-1])
+    likelihood = np.log(steps * np.exp(-np.minimum(np.square(errors / _ROUNDING_NOISE) / 2, 20)) + 0.05)
+    return _match(sizes, HIGHEST_QUALITY - int(likelihood.sum(axis=1).argmax()))
+
+
+def _match(sizes: np.ndarray, quality: int) -> _Match:
+    steps, errors = _distances(sizes, _luma_steps()[quality - 1])
+    tolerance = np.minimum(1 + steps / 16, _NOT_ZERO)
+    chance = 2 * tolerance / steps
+    telling = chance < 0.7
+    hits = (errors < tolerance)[telling]
+    log_odds = np.where(hits, -np.log(chance[telling]), np.log(1 - _MIN_HIT_RATE)).sum()
+    enough = np.count_nonzero((sizes > _NOT_ZERO).any(axis=1)) >= _MIN_BLOCKS
+    return _Match(quality, float(hits.mean()) if hits.size else 1.0, float(log_odds) if enough else 0.0)
+
+
+def _distances(sizes: np.ndarray, tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The step of each non-zero coefficient, and its distance from a multiple of that, for one table or several."""
+    block, frequency = np.nonzero(sizes > _NOT_ZERO)
+    values, steps = sizes[block, frequency], tables[..., frequency]
+    return steps, np.abs(values - steps * np.round(values / steps))
+
+
+def _subsampling(patches: np.ndarray, quality: int) -> str | None:
+    """The mode in which coding the chroma once more changes it least, if that is by no more than rounding."""
+    chroma = np.moveaxis(patches @ _TO_YCC[1:].T, -1, 1)
+    side = chroma.shape[-1] - 8
+    table = np.array(standard_tables(quality)[1], "float32").reshape(8, 8)
+    # Clipping spoils the chroma of the blocks around it.
+    clipped = np.isin(_blocks(patches), (0, 255)).any(axis=(1, 2, 3)).reshape(len(patches), side // 8 + 1, -1)
+    sound = ~sliding_window_view(clipped, (3, 3), axis=(1, 2)).any(axis=(3, 4))
+    if np.count_nonzero(sound) < _MIN_BLOCKS // 2:
+        return None
+    sound = sound.repeat(8, axis=1).repeat(8, axis=2)
+
+    def error(down: str, across: str, row: int, col: int) -> float:
+        (to_rows, from_rows), (to_cols, from_cols) = _decoder(down, side), _decoder(across, side)
+        coefficients = from_rows @ chroma[..., row : row + side, col : col + side] @ from_cols.T
+        steps = np.tile(table, (len(from_rows) // 8, len(from_cols) // 8))
+        again = to_rows @ (steps * np.round(coefficients / steps)) @ to_cols.T
+        change = again[..., 8 - row : side - row, 8 - col : side - col] - chroma[..., 8:side, 8:side]
+        return float(np.minimum(np.square(change), 4).mean(axis=1)[sound].mean())
+
+    upsamplers = ("triangle", "dct", "repeat")
+    errors = {
+        "420": min(error(how, how, row, col) for how, row, col in product(upsamplers, (0, 8), (0, 8))),
+        "422": min(error("none", how, 0, col) for how, col in product(upsamplers, (0, 8))),
+        "444": error("none", "none", 0, 0),
+    }
+    # Whatever halved chroma explains, full chroma may explain as well; the reverse is no accident.
+    least = min(errors.values())
+    tie = _CHROMA_TIE / max(1, table[0, 0] / 8) ** 2  # Fine steps let full chroma fit some of the rounding too.
+    return next(mode for mode in errors if errors[mode] <= least + tie) if least < _MAX_CHROMA_ERROR else None
+
+
+@cache
+def _decoder(upsampler: str, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Along one axis, the matrix from stored coefficients to `length` decoded samples, and its inverse."""
+    if upsampler == "none":
+        matrix = np.kron(np.eye(length // 8), _dct(8).T)
+    elif upsampler == "dct":  # IJG libjpeg 7 and later pad the 8 coefficients to 16.
+        matrix = np.kron(np.eye(length // 16), np.sqrt(2) * _dct(16)[:8].T)
+    else:
+        halved, _ = _decoder("none", length // 2)
+        near = np.arange(length) // 2
+        far = np.clip(near + np.tile([-1, 1], length // 2), 0, length // 2 - 1)
+        matrix = 0.75 * halved[near] + 0.25 * halved[far] if upsampler == "triangle" else halved[near]
+    return matrix.astype("float32"), np.linalg.pinv(matrix).astype("float32")
+
+
+@cache
+def _dct(size: int) -> np.ndarray:
+    frequency, position = np.ogrid[:size, :size]
+    basis = np.cos((2 * position + 1) * frequency * np.pi / (2 * size))
+    return (basis / np.linalg.norm(basis, axis=1, keepdims=True)).astype("float32")
+
+
+@cache
+def _luma_steps() -> np.ndarray:
+    """The AC steps of each quality from 1 up."""
+    return np.array([standard_tables(quality)[0][1:] for quality in range(1, HIGHEST_QUALITY + 1)], "float32")
