@@ -47,7 +47,7 @@ class _Survey:
         change = abs(after.astype(float) - before)
         counts, change = change.count(2), change.filled(0)
         self.samples += int(counts.sum())
-        self.changed += np.count_nonzero(change)
+        self.changed += int(np.count_nonzero(change))
         self.largest = max(self.largest, change.max())
 
         picture = after.filled(0)[..., : _shown(after.shape[2])] * counts[..., None]
@@ -178,7 +178,7 @@ def _display_range(pixels: np.ma.MaskedArray, dtype: np.dtype) -> tuple[float, f
 def _picture(pixels: np.ma.MaskedArray, limits: tuple[float, float]) -> str:
     """A lossless data URL of the first three bands, or the first; transparent where all are masked."""
     shown = pixels[..., : _shown(pixels.shape[2])]
-    levels = np.interp(shown.astype(float).filled(limits[0]), limits, (0, 255)).round()
+    levels = np.interp(np.ma.filled(shown.astype(float), limits[0]), limits, (0, 255)).round()
     stream = io.BytesIO()
     Image.fromarray(np.dstack([levels, 255 * (shown.count(2) > 0)]).astype("uint8")).save(stream, "PNG")
     return "data:image/png;base64," + base64.b64encode(stream.getvalue()).decode()

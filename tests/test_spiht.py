@@ -102,6 +102,7 @@ def test_deep_data_is_measured_onto_the_8_bit_scale():
     pixels = scene(64, 64, 2, dtype="uint16") // np.array([16, 2], "uint16")
     codec = SPIHT(16).measure([pixels])
     assert codec.measure([pixels // 2]) == codec
+    assert [len(SPIHT(16).measure([]).passes(2, np.dtype(name))) for name in ("uint8", "uint16")] == [2, 0]
     for band, one in enumerate(codec.passes(2, pixels.dtype)):
         assert (one.bands, one.parameters["ratio"]) == ((band,), 8)
         assert ((pixels[..., band] - one.offset[0]) * one.gain).mean() == pytest.approx(128, abs=0.01)

@@ -76,16 +76,17 @@ class SPIHT(Codec):
         return self.decode(self.encode(pixels), pixels.shape, pixels.dtype)
 
     def measure(self, samples: Sequence[np.ndarray]) -> Self:
-        if self.scales is not None or not samples or samples[0].dtype == np.uint8:
+        if self.scales is not None or (samples and samples[0].dtype == np.uint8):
             return self
-        bands = range(samples[0].shape[2])
+        bands = range(samples[0].shape[2] if samples else 0)
         return replace(self, scales=tuple(_scale([sample[..., band] for sample in samples]) for band in bands))
 
     def passes(self, bands: int, dtype: np.dtype) -> list[Pass]:
         if self.scales is None and dtype != np.uint8:
             raise ArgumentError(f"SPIHT data of more than 8 bits must be measured first. Received: dtype={dtype}")
         parameters = {"ratio": np.array(self._known_ratio() / min(dtype.itemsize, 2), "float32")}
-        scales = self.scales or [(1.0, 0.0)] * bands
+        # Deep data in which nothing could be measured has no scale, and is left as it is.
+        scales = [(1.0, 0.0)] * bands if dtype == np.uint8 else self.scales or ()
         return [Pass((band,), parameters, gain, (offset,)) for band, (gain, offset) in enumerate(scales)]
 
     def _known_ratio(self) -> float:
