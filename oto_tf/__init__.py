@@ -12,12 +12,20 @@ if TYPE_CHECKING:
     from .errors import OtoError
     from .networks import ARCNN, OTO
     from .saving import load
+    from .serving.exporting import export
 
 __version__ = "0.1.0"
-__all__ = ["ARCNN", "OTO", "OtoError", "codecs", "layers", "load", "metrics", "restore"]
+__all__ = ["ARCNN", "OTO", "OtoError", "codecs", "export", "layers", "load", "metrics", "restore"]
 
-_MODULES = {"codecs", "geo", "layers", "metrics"}
-_HOMES = {"ARCNN": "networks", "OTO": "networks", "OtoError": "errors", "load": "saving", "restore": "arrays"}
+_MODULES = {"codecs", "geo", "layers", "metrics", "serving"}
+_HOMES = {
+    "ARCNN": "networks",
+    "OTO": "networks",
+    "OtoError": "errors",
+    "load": "saving",
+    "restore": "arrays",
+    "export": "serving.exporting",
+}
 
 
 def __getattr__(name: str) -> Any:

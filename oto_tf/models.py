@@ -87,6 +87,10 @@ def resolve(model: Any) -> Model | str:
             return str(model)
         if model in pretrained_names():
             return _pretrained(str(model))
+        if str(model).lower().startswith(("grpc://", "grpcs://")):
+            from .serving import connect
+
+            return connect(str(model))
         return _from_content(locate(model).read_bytes(), str(model))
     if isinstance(model, Model):
         return model

@@ -11,11 +11,13 @@ from oto_tf.errors import OtoError
 
 from .compare import compare
 from .evaluate import evaluate
+from .export import export
 from .messages import say
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(compare)
 app.command()(evaluate)
+app.command()(export)
 
 
 def _print_version(asked: bool) -> None:

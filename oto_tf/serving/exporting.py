@@ -1,0 +1,173 @@
+"""Writing a model as the next version in a folder that TF Serving watches."""
+
+import hashlib
+import io
+import itertools
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+
+from .. import __version__
+from ..backend import start_quietly
+from ..errors import ArgumentError, OtoError
+from ..models import LocalModel, pretrained_names, resolve
+from ..restoring import chunk_side
+from .contract import JPEG_SIGNATURE, MANIFEST_SIGNATURE, PIXEL_SIGNATURES, Manifest
+from .messages import write_log, write_request
+
+if TYPE_CHECKING:
+    from ..restorers import Restorer
+
+PRECISIONS = ("float32", "bfloat16")
+WARM_UP_FILE = "assets.extra/tf_serving_warmup_requests"
+
+_WARM_UP_SIDE = 64
+_MODELS_CONFIG = """\
+model_config_list {{
+  config {{
+    name: "{name}"
+    # Where this folder is mounted in the container.
+    base_path: "/models/{name}"
+    model_platform: "tensorflow"
+    # A job keeps to the version that it began with, so the one before the newest stays loaded.
+    model_version_policy {{ latest {{ num_versions: 2 }} }}
+  }}
+}}
+"""
+_BATCHING_CONFIG = """\
+# A queue that bounds the server's memory. Images run one at a time: merging requests fails when their sizes
+# differ, and lets one bad file fail the others. Never set pad_variable_length_inputs, which changes the pixels.
+max_batch_size { value: 64 }
+enable_large_batch_splitting { value: true }
+max_execution_batch_size { value: 1 }
+batch_timeout_micros { value: 0 }
+# How many images are restored at once, and how many may wait.
+num_batch_threads { value: 4 }
+max_enqueued_batches { value: 256 }
+"""
+
+
+def export(model: Any, folder: str | os.PathLike[str], *, precision: str = "float32") -> Path:
+    """Writes a model for TF Serving, as the next numbered version in a folder. A server never sees half of one.
+
+    The folder also gets `models.config` and `batching.config`, unless it has them. It gives the model its name.
+
+    Args:
+        model: A pretrained name such as "jpeg-fast", a .keras file, or a model from `oto_tf.load` or `oto_tf.OTO`.
+        folder: The model's base path. It is made if it does not exist.
+        precision: "float32", or "bfloat16" for a server whose processor or GPU has it natively.
+
+    Returns:
+        The new version's folder.
+
+    Example:
+        >>> export("jpeg-fast", Path(tempfile.mkdtemp(), "oto")).name  # doctest: +SKIP
+        '1'
+    """
+    if precision not in PRECISIONS:
+        raise ArgumentError(f"The precision is {' or '.join(PRECISIONS)}. Received: precision={precision!r}")
+    local, base = _local_model(model), _base_path(folder)
+    try:
+        base.mkdir(parents=True, exist_ok=True)
+        # The server ignores a folder whose name is not a number.
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=base) as staging:
+            _save(local, precision, Path(staging, "version"), served_name(base))
+            configs = {"models.config": _MODELS_CONFIG.format(name=served_name(base))}
+            for name, text in (configs | {"batching.config": _BATCHING_CONFIG}).items():
+                if not (base / name).exists():
+                    Path(staging, name).write_text(text)
+                    Path(staging, name).replace(base / name)
+            return _publish(Path(staging, "version"), base)
+    except OSError as error:
+        raise OtoError(f"Cannot export to {base}: {error.strerror or error}.") from None
+
+
+def served_name(folder: Path) -> str:
+    """The name that `models.config` gives the model: the folder's, made fit for a URL."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(os.path.abspath(folder)).name).strip("-.") or "oto"  # noqa: PTH100
+
+
+def _local_model(model: Any) -> LocalModel:
+    served = isinstance(model, str) and "://" in model
+    if served or not isinstance(local := resolve(model), LocalModel):
+        raise ArgumentError(
+            f"The model to export is one of {', '.join(pretrained_names())}, or your own. "
+            f"Received: {'a URL' if served else model}"
+        )
+    return local
+
+
+def _base_path(folder: str | os.PathLike[str]) -> Path:
+    if "://" in os.fspath(folder):
+        raise ArgumentError("Export to a local folder, then copy it: an object store cannot rename a folder at once.")
+    base = Path(folder)
+    if base.exists() and not base.is_dir():
+        raise ArgumentError(f"A model is exported to a folder, and {base} is a file.")
+    if (base / "saved_model.pb").exists():
+        raise ArgumentError(f"{base} is one version of a model. Give the folder that holds the versions.")
+    return base
+
+
+def _save(model: LocalModel, precision: str, target: Path, name: str) -> None:
+    start_quietly()
+    import keras
+
+    if (backend := keras.backend.backend()) != "tensorflow":
+        raise OtoError(f"Exporting needs KERAS_BACKEND=tensorflow. Received: {backend}")
+    import tensorflow as tf
+
+    from ..saving import restorer_from_bytes
+    from .graph import Signatures
+
+    restorer = restorer_from_bytes(model.read(), bfloat16=precision == "bfloat16")
+    manifest = _manifest(model, restorer)
+    # Saving the Keras model itself would trace all its layers, and write a model that the server cannot run.
+    holder = tf.Module()
+    holder.weights = [weight.value for weight in restorer.variables]
+    try:
+        tf.saved_model.save(holder, target, Signatures(restorer, manifest, chunk_side(model)).trace())
+        (target / WARM_UP_FILE).parent.mkdir()
+        with tf.io.TFRecordWriter(str(target / WARM_UP_FILE)) as records:
+            for signature, inputs in _warm_up_requests(restorer, manifest):
+                records.write(write_log(write_request(name, None, signature, inputs)))
+    except (tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError, tf.errors.UnknownError) as error:
+        raise OSError(error.message.splitlines()[0]) from None
+    (target / "assets.extra/manifest.json").write_text(manifest.to_json())
+
+
+def _manifest(model: LocalModel, restorer: "Restorer") -> Manifest:
+    card, precision = model.card, restorer.network.precision.removeprefix("mixed_")
+    # A one-band network that is told nothing restores the luma of colour.
+    bands = sorted({1, 3 if card.kind is None and card.bands == 1 else card.bands})
+    digest = hashlib.sha256(f"{model.digest} {precision} {__version__}".encode()).hexdigest()[:16]
+    return Manifest(card, digest, precision, bands, {name: dtype for name, (_, dtype) in restorer.parameters.items()})
+
+
+def _warm_up_requests(restorer: "Restorer", manifest: Manifest) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+    """A request for each signature, since the server optimises each one's graph when it is first called."""
+    yield MANIFEST_SIGNATURE, {"ask": np.ones(1, "int32")}
+    parameters = {name: np.ones((1, *shape), dtype) for name, (shape, dtype) in restorer.parameters.items()}
+    for (dtype, signature), bands in itertools.product(PIXEL_SIGNATURES.items(), manifest.bands):
+        yield signature, {"pixels": np.full((1, _WARM_UP_SIDE, _WARM_UP_SIDE, bands), 128, dtype), **parameters}
+    if restorer.kind == "jpeg":
+        file = io.BytesIO()
+        Image.new("RGB", (_WARM_UP_SIDE, _WARM_UP_SIDE), "grey").save(file, "JPEG")
+        yield JPEG_SIGNATURE, {"jpeg_bytes": np.array([file.getvalue()], object)}
+
+
+def _publish(staged: Path, base: Path) -> Path:
+    """Renames a whole version to the next number. Of two exports at once, the second takes the number after."""
+    while True:
+        numbers = [int(entry.name) for entry in base.iterdir() if re.fullmatch("[0-9]+", entry.name)]
+        version = base / str(max(numbers, default=0) + 1)
+        try:
+            return staged.rename(version)
+        except OSError:
+            if not version.exists():
+                raise

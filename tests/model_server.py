@@ -1,0 +1,227 @@
+"""A stand-in for `tensorflow_model_server`, on loopback, and a way to run either as a process.
+
+The stand-in speaks the protocol through the generated classes of `tensorflow-serving-api`, runs each version in a
+graph-mode session after its warm-up requests, and answers as the real server's source says that it does. As a script
+it takes the real server's flags. It has no batching queue, and of the REST API only Predict for bytes.
+"""
+
+import argparse
+import base64
+import json
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import grpc
+import numpy as np
+import tensorflow as tf
+from tensorflow_serving.apis import predict_pb2, prediction_log_pb2, prediction_service_pb2_grpc
+
+REAL_SERVER = shutil.which("tensorflow_model_server")
+_STATUS = {status.value[0]: status for status in grpc.StatusCode}
+
+
+class Servable:
+    """One loaded version."""
+
+    def __init__(self, folder):
+        self.session = tf.compat.v1.Session(graph=tf.Graph())
+        with self.session.graph.as_default():
+            self.signatures = tf.compat.v1.saved_model.load(self.session, ["serve"], str(folder)).signature_def
+        for request in warm_up_requests(folder):
+            self.predict(request)
+
+    def run(self, name, inputs):
+        if (name := name or "serving_default") not in self.signatures:
+            raise tf.errors.FailedPreconditionError(None, None, f'Serving signature key "{name}" not found.')
+        signature = self.signatures[name]
+        if set(inputs) != set(signature.inputs):
+            raise tf.errors.InvalidArgumentError(None, None, "input size does not match signature")
+        for key, value in inputs.items():
+            if tf.as_dtype(value.dtype).as_datatype_enum != signature.inputs[key].dtype:
+                raise tf.errors.InvalidArgumentError(None, None, f"Expects another dtype for {key}")
+        feeds = {signature.inputs[key].name: value for key, value in inputs.items()}
+        return self.session.run({key: output.name for key, output in signature.outputs.items()}, feeds)
+
+    def predict(self, request):
+        inputs = {key: tf.make_ndarray(tensor) for key, tensor in request.inputs.items()}
+        return self.run(request.model_spec.signature_name, inputs)
+
+
+@cache
+def load(folder):
+    return Servable(folder)
+
+
+def warm_up_requests(folder):
+    path = Path(folder, "assets.extra/tf_serving_warmup_requests")
+    records = tf.compat.v1.io.tf_record_iterator(str(path)) if path.exists() else []
+    return [prediction_log_pb2.PredictionLog.FromString(record).predict_log.request for record in records]
+
+
+def fill_typed_fields(tensor, array):
+    """Writes a tensor as the real server does: into `int_val` and its like, not into `tensor_content`."""
+    tensor.dtype = tf.as_dtype(array.dtype).as_datatype_enum
+    tensor.tensor_shape.CopyFrom(tf.TensorShape(array.shape).as_proto())
+    if array.dtype == object:
+        tensor.string_val.extend(array.flat)
+    else:
+        field = tensor.float_val if array.dtype.kind == "f" else tensor.int_val
+        field.extend(array.ravel().astype(array.dtype.kind.replace("u", "i") + "4"))
+
+
+class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
+    """Serves the newest two versions in each of `models`, a dict of name to base path, inside this process.
+
+    `before` is called with each pixel request and its context, so that a test can watch, delay or fail it.
+    """
+
+    def __init__(self, models, port=0, *, max_message=2**31 - 1, credentials=None, rest_port=None):
+        self.models, self.port, self.rest_port = models, port, rest_port
+        self.max_message, self.credentials = max_message, credentials
+        self.before = lambda request, context: None
+        self._server = self._rest = None
+
+    def start(self):
+        for name in self.models:
+            self._servable(name, None)
+        options = [("grpc.max_receive_message_length", self.max_message), ("grpc.so_reuseport", 0)]
+        self._server = grpc.server(ThreadPoolExecutor(16), options=options)
+        prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(self, self._server)
+        address = f"127.0.0.1:{self.port}"
+        secure = self.credentials is not None
+        self.port = (
+            self._server.add_secure_port(address, self.credentials)
+            if secure
+            else self._server.add_insecure_port(address)
+        )
+        self._server.start()
+        if self.rest_port is not None:
+            self._rest = ThreadingHTTPServer(("127.0.0.1", self.rest_port), _RestHandler)
+            self._rest.stand_in, self.rest_port = self, self._rest.server_port
+            threading.Thread(target=self._rest.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def stop(self):
+        if self._server:
+            self._server.stop(None).wait()
+        if self._rest:
+            self._rest.shutdown()
+            self._rest.server_close()
+        self._server = self._rest = None
+
+    def _servable(self, name, version):
+        folders = Path(self.models[name]).iterdir() if name in self.models else []
+        loaded = dict(sorted((int(folder.name), folder) for folder in folders if folder.name.isdigit())[-2:])
+        chosen = max(loaded, default=None) if version is None else version
+        if chosen not in loaded:
+            wanted = f"Latest({name})" if version is None else f"Specific({name}, {version})"
+            raise tf.errors.NotFoundError(None, None, f"Servable not found for request: {wanted}")
+        return chosen, load(loaded[chosen].resolve())
+
+    def Predict(self, request, context):
+        spec = request.model_spec
+        if "pixels" in request.inputs:
+            self.before(request, context)
+        try:
+            version, servable = self._servable(spec.name, spec.version.value if spec.HasField("version") else None)
+            outputs = servable.predict(request)
+        except tf.errors.OpError as error:
+            context.abort(_STATUS[error.error_code], _as_the_runtime_said(error))
+        response = predict_pb2.PredictResponse()
+        response.model_spec.CopyFrom(spec)
+        response.model_spec.version.value = version
+        for key, array in outputs.items():
+            fill_typed_fields(response.outputs[key], array)
+        return response
+
+    def predict_json(self, path, body):
+        _, servable = self._servable(path.removeprefix("/v1/models/").removesuffix(":predict"), None)
+        files = np.array([base64.b64decode(row["b64"], validate=True) for row in body["instances"]], object)
+        (key,) = servable.signatures[body["signature_name"]].inputs
+        ((name, values),) = servable.run(body["signature_name"], {key: files}).items()
+        assert name.endswith("_bytes"), "only such an output comes back as base64"
+        return {"predictions": [{"b64": base64.b64encode(value).decode()} for value in values]}
+
+
+class _RestHandler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        try:
+            status, answer = 200, self.server.stand_in.predict_json(self.path, body)
+        except tf.errors.OpError as error:
+            status, answer = 400, {"error": _as_the_runtime_said(error)}
+        content = json.dumps(answer).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *arguments):
+        pass
+
+
+def _as_the_runtime_said(error):
+    """Python adds stack traces to the runtime's message, and the real server cuts it at 1024 characters."""
+    return (error.__context__ or error).message[:1024]
+
+
+class Process:
+    """The real server, if `program` is its path, or else the stand-in, in a process of its own.
+
+    The real server listens on every interface, and has no flag that says otherwise.
+    """
+
+    def __init__(self, name, folder, program=None, *flags):
+        self.name, self.port, self.rest_port = name, free_port(), free_port()
+        self.command = [program] if program else [sys.executable, __file__]
+        self.command += [f"--port={self.port}", f"--rest_api_port={self.rest_port}", *flags]
+        self.command += [f"--model_name={name}", f"--model_base_path={Path(folder).resolve()}"]
+        self._process = None
+
+    def start(self):
+        self._process = subprocess.Popen(self.command, stderr=subprocess.DEVNULL)
+        deadline = time.monotonic() + 180
+        # Both open their ports, REST last, once the model has loaded.
+        while self._process.poll() is None and time.monotonic() < deadline:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", self.rest_port)) == 0:
+                    return self
+            time.sleep(0.1)
+        self.stop()
+        raise RuntimeError(f"The server did not start: {' '.join(self.command)}")
+
+    def stop(self):
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+    def freeze(self):
+        self._process.send_signal(signal.SIGSTOP)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--port", type=int, default=8500)
+    parser.add_argument("--rest_api_port", type=int)
+    parser.add_argument("--model_name", required=True)
+    parser.add_argument("--model_base_path", required=True)
+    flags, _ = parser.parse_known_args()
+    StandIn({flags.model_name: flags.model_base_path}, flags.port, rest_port=flags.rest_api_port).start()
+    threading.Event().wait()
