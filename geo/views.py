@@ -79,7 +79,7 @@ def open_views(*sources: Source, bands: Sequence[int] | None = None) -> Iterator
     with ExitStack() as stack:
         stack.enter_context(settings(GDAL_CACHEMAX=_CACHE_BYTES))
         stack.enter_context(warnings.catch_warnings(action="ignore", category=NodataShadowWarning))
-        views = [_whole(stack.enter_context(open_raster(source)), bands) for source in sources]
+        views = [whole_view(stack.enter_context(open_raster(source)), bands) for source in sources]
         corners = np.array([_corner(view, views[0]) for view in views])
         start, stop = corners.max(0), (corners + [view.shape for view in views]).min(0)
         if np.any(stop <= start):
@@ -88,7 +88,8 @@ def open_views(*sources: Source, bands: Sequence[int] | None = None) -> Iterator
         yield [replace(view, shape=shape, origin=tuple(origin)) for view, origin in zip(views, origins, strict=True)]
 
 
-def _whole(raster: rasterio.DatasetReader, bands: Sequence[int] | None) -> View:
+def whole_view(raster: rasterio.DatasetReader, bands: Sequence[int] | None) -> View:
+    """All of an open raster, in these bands or else all but alpha."""
     indexes = bands or [band for band in raster.indexes if raster.colorinterp[band - 1] != ColorInterp.alpha]
     if not indexes or not set(indexes) <= set(raster.indexes):
         raise SourceError(f"{raster.name} has {raster.count} band(s), counted from 1. Received: bands={indexes}")

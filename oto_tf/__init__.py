@@ -12,10 +12,11 @@ if TYPE_CHECKING:
     from .errors import OtoError
     from .networks import ARCNN, OTO
     from .saving import load
+    from .training import train
     from .serving.exporting import export
 
 __version__ = "0.1.0"
-__all__ = ["ARCNN", "OTO", "OtoError", "codecs", "export", "layers", "load", "metrics", "restore"]
+__all__ = ["ARCNN", "OTO", "OtoError", "codecs", "export", "layers", "load", "metrics", "restore", "train"]
 
 _MODULES = {"codecs", "geo", "layers", "metrics", "serving"}
 _HOMES = {
@@ -25,6 +26,7 @@ _HOMES = {
     "load": "saving",
     "restore": "arrays",
     "export": "serving.exporting",
+    "train": "training",
 }
 
 

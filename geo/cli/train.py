@@ -1,0 +1,74 @@
+"""`oto train`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .messages import say
+
+if TYPE_CHECKING:
+    from oto_tf.training import Progress
+
+
+def _tuning(text: str, default: str | bool = True, metavar: str | None = None) -> Any:
+    return typer.Option(help=text, show_default=default, metavar=metavar, rich_help_panel="Rarely needed")
+
+
+def train(
+    data: Annotated[str, typer.Argument(help="A clean image, a folder of them, or a folder of clean/ and degraded/.")],
+    out: Annotated[str, typer.Argument(metavar="OUT.keras", help="The model to write.")],
+    codec: Annotated[
+        str | None, typer.Option(metavar="SPEC", help="As in jpeg:75, or jpeg for every quality. None for pairs.")
+    ] = None,
+    arch: Annotated[
+        str | None, typer.Option(metavar="fast|best|RR|...", help="The network.", show_default="--init's, or fast")
+    ] = None,
+    init: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="Fine-tune this, as in jpeg-fast.")] = None,
+    recipe: Annotated[str, typer.Option(metavar="muon|paper", help="The loss, optimiser and schedule.")] = "muon",
+    steps: Annotated[int | None, typer.Option(help="The length of the run.", show_default="the recipe's")] = None,
+    minutes: Annotated[float | None, typer.Option(help="Fit the schedule to this much time.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Carry on from the checkpoint beside OUT.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace OUT, or an unfinished run.")] = False,
+    tensorboard: Annotated[str | None, typer.Option(metavar="DIR", help="Also log for TensorBoard.")] = None,
+    seed: Annotated[int, typer.Option(help="Decides the first weights and every batch.")] = 0,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
+    batch: Annotated[int | None, _tuning("Patches in a step, over all devices.", "by the hardware")] = None,
+    patch: Annotated[int | None, _tuning("A patch's side in pixels.", "by the hardware")] = None,
+    rate: Annotated[float | None, _tuning("The highest learning rate.", "the recipe's")] = None,
+    block: Annotated[int, _tuning("For pairs: the codec's block size, or a multiple of it.")] = 32,
+    augment: Annotated[bool, _tuning("Vary scale, sharpness and colour, and add drawn shapes.")] = True,
+    precision: Annotated[str, _tuning("Mixed precision or not.", metavar="auto|bfloat16|float32")] = "auto",
+    reuse: Annotated[int, _tuning("Patches cut from each encoded tile.")] = 16,
+    workers: Annotated[int | None, _tuning("Processes that prepare tiles.", "half the cores")] = None,
+    checkpoint_seconds: Annotated[float, _tuning("The time between checkpoints.")] = 60.0,
+) -> None:
+    """Train a model on your own imagery, or for your own codec."""
+    options = {name: value for name, value in locals().items() if name != "quiet"}
+    from ..training import train as train_on_files
+
+    with _display(quiet) as show:
+        train_on_files(**options, progress=show, say=say)
+
+
+@contextmanager
+def _display(quiet: bool) -> Iterator[Callable[["Progress"], None]]:
+    """A bar on a terminal, and elsewhere a line at each validation."""
+    from rich import progress as bars
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    columns = bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeRemainingColumn(), "{task.description}"
+    with bars.Progress(*columns, console=console, transient=True, disable=quiet or not console.is_terminal) as bar:
+        task, gain = bar.add_task("starting", total=1), ""
+
+        def show(progress: "Progress") -> None:
+            nonlocal gain
+            gain = gain if progress.gain is None else f", held-out gain {progress.gain:+.2f} dB"
+            text = f"step {progress.step}, loss {progress.loss:.3f}{gain}"
+            bar.update(task, completed=progress.fraction, description=text)
+            if progress.gain is not None and not (quiet or console.is_terminal):
+                say(f"{progress.fraction:.0%}: {text}")
+
+        yield show

@@ -1,0 +1,36 @@
+"""The restorer of a codec that is known only from matched clean and degraded images."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from keras import ops
+
+from ..errors import ArgumentError
+from ..layers.base import Tensor, register
+from .base import Restorer
+from .positions import block_positions
+
+
+@register
+class PairRestorer(Restorer):
+    """Takes all bands together, with the values that the files hold, and needs no parameters.
+
+    Its provenance holds what training measured: the bands' `means` and `spread`, the size of a `level` of the
+    correction, and the `block` period.
+    """
+
+    @property
+    def grid(self) -> int:  # type: ignore[override]
+        return math.lcm(vars(self)["provenance"]["block"], 2)
+
+    # Fine errors in deep data are far below what half precision resolves of the pixels.
+    tolerates_bfloat16 = False
+
+    def correction(self, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
+        facts = vars(self)["provenance"]
+        if pixels.shape[-1] != len(facts["means"]):
+            raise ArgumentError(f"{self.name} takes {len(facts['means'])} bands. Received: {pixels.shape[-1]}")
+        centred = (pixels - np.array(facts["means"], "float32")) / facts["spread"]
+        bands = ops.concatenate([centred, block_positions(centred, self.grid)], axis=-1)
+        return ops.cast(self.network(bands, training=training), "float32") * (4 * facts["level"])

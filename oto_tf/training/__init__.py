@@ -1,0 +1,82 @@
+"""Training a model from arrays. `oto_tf.geo.train` and `oto train` do the same from files."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ..backend import start_quietly
+from ..codecs import Codec, parse
+from ..errors import ArgumentError
+from .images import as_images
+from .records import Progress, Records
+from .settings import Settings
+
+if TYPE_CHECKING:
+    from ..restorers import Restorer
+
+__all__ = ["Progress", "Settings", "train"]
+
+
+def train(
+    data: Iterable[Any],
+    out: str | os.PathLike[str],
+    codec: Codec | str | None = None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    tensorboard: str | os.PathLike[str] | None = None,
+    strategy: Any = None,
+    progress: Callable[[Progress], None] | None = None,
+    say: Callable[[str], None] | None = None,
+    **settings: Any,
+) -> "Restorer":
+    """Trains a model, saves it, and returns it.
+
+    Args:
+        data: Clean images of shape (height, width) or (height, width, bands), of any sizes; or, for a codec that
+            is not here, (clean, degraded) tuples. NaN and the masked values of masked arrays are never trained on.
+        out: The .keras file to write. A checkpoint and a CSV log go beside it.
+        codec: The codec to undo, as a value or a SPEC. Without its number, it is the whole range. None for pairs.
+        resume: Whether to carry on from the checkpoint of an unfinished run.
+        overwrite: Whether to replace a model or an unfinished run.
+        tensorboard: A folder for TensorBoard's logs.
+        strategy: A `tf.distribute` strategy; by default every GPU, or every worker in `TF_CONFIG`.
+        progress: Called every few seconds.
+        say: Takes each message; by default they go to standard error.
+        **settings: Any field of `Settings`, such as `arch`, `init`, `steps` or `minutes`.
+
+    Example:
+        >>> import tempfile, numpy as np
+        >>> image = np.random.default_rng(0).integers(0, 256, (64, 64, 3), "uint8")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model = train([image], f"{folder}/mine.keras", "jpeg:75", steps=1, batch=2)
+        >>> model.card.provenance["codec"]
+        'jpeg:75,mode=420'
+    """
+    chosen, records = Settings(**settings), Records(out, tensorboard)
+    parsed, images = None if codec is None else parse(codec), as_images(data)
+    if images[0].paired and parsed is not None:
+        raise ArgumentError(f"Pairs are already degraded, so they take no codec. Received: codec {parsed}")
+    if not images[0].paired and parsed is None:
+        raise ArgumentError("Clean images need a codec to train for, such as jpeg, jpeg2000:20 or spiht.")
+
+    # A quiet start looks for devices, after which TensorFlow can no longer join a cluster.
+    if not os.environ.get("TF_CONFIG"):
+        start_quietly()
+    from .drivers import start_driver
+    from .run import Run
+
+    driver = start_driver(strategy)
+    if driver.is_chief:
+        records.check(resume=resume, overwrite=overwrite)
+    speak = (say or partial(print, file=sys.stderr)) if driver.is_chief else _ignore
+    run = Run(images, parsed, chosen, driver, records, speak)
+    if resume:
+        run.resume()
+    return run.train(progress or _ignore)
+
+
+def _ignore(_: Any) -> None:
+    pass

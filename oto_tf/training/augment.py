@@ -1,0 +1,105 @@
+"""Making more kinds of imagery out of what there is, so that a model also knows other sensors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFilter
+
+LUMA = np.array([0.299, 0.587, 0.114], "float32")
+_FILTERS = (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS)
+_SHRUNK, _SHARPENED, _SHAPES = 0.30, 0.13, 0.12
+_BLURRED, _SATURATED, _NOISY, _COLLARED, _JITTERED = 0.04, 0.30, 0.08, 0.04, 0.5
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Changes clean windows at random.
+
+    Attributes:
+        varied: False leaves only flips and transposes.
+        oversampled: The share of windows that are enlarged, as an oversampled product is.
+    """
+
+    varied: bool = True
+    oversampled: float = 0.04
+
+    def zoom(self, rng: np.random.Generator) -> float:
+        """How much to enlarge the next window. It is drawn first, because it decides how much to read."""
+        choice = rng.random() if self.varied else 1.0
+        if choice < _SHRUNK:
+            return rng.uniform(0.5, 1)
+        return log_uniform(rng, 1.2, 5) if choice < _SHRUNK + self.oversampled else 1.0
+
+    def apply(self, pixels: np.ndarray, side: int, rng: np.random.Generator) -> np.ndarray:
+        """Resizes a square (side, side, bands) window and changes it. The result is float32, not rounded."""
+        pixels = pixels[:: rng.choice((1, -1)), :: rng.choice((1, -1))]
+        pixels = pixels.swapaxes(0, 1) if rng.random() < 0.5 else pixels
+        # Colours and levels mean something only on the 8-bit scale.
+        varied, resized = self.varied and pixels.dtype == np.uint8, side != len(pixels)
+        if varied and not resized:
+            pixels = _retextured(pixels, rng)
+        image = _resized(pixels, side, _FILTERS[rng.integers(3)]) if resized else pixels.astype("float32")
+        return _recoloured(image, rng) if varied else image
+
+
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    return float(low * (high / low) ** rng.random())
+
+
+def _resized(pixels: np.ndarray, side: int, resampling: Image.Resampling) -> np.ndarray:
+    planes = np.ascontiguousarray(pixels.transpose(2, 0, 1), "float32")
+    return np.dstack([Image.fromarray(plane).resize((side, side), resampling) for plane in planes])
+
+
+def _retextured(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    choice = rng.random() * (1 - _SHRUNK)
+    if choice < _SHAPES:
+        return _shapes(pixels, rng)
+    if choice < _SHAPES + _SHARPENED:
+        change: ImageFilter.Filter = ImageFilter.UnsharpMask(rng.uniform(0.6, 1.5), int(rng.integers(40, 160)), 0)
+    elif choice < _SHAPES + _SHARPENED + _BLURRED:
+        change = ImageFilter.GaussianBlur(rng.uniform(0.5, 2))
+    else:
+        return pixels
+    return np.dstack([Image.fromarray(pixels[..., band]).filter(change) for band in range(pixels.shape[2])])
+
+
+def _shapes(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Overlapping discs, boxes and lines in the window's own colours, with a trace of its texture."""
+    side, bands = pixels.shape[1:]
+    canvas = Image.new("RGB", (2 * side, 2 * side), tuple(np.resize(pixels[0, 0], 3).tolist()))
+    pen, count = ImageDraw.Draw(canvas), int(log_uniform(rng, 20, 400))
+    colours = pixels[rng.integers(side, size=count), rng.integers(side, size=count)][:, np.arange(3) % bands]
+    radii = np.sort(4 * (side / 4) ** rng.random(count) ** 2)[::-1]
+    for colour, radius, (x, y, turn, kind) in zip(colours.tolist(), radii, rng.random((count, 4)), strict=True):
+        x, y, fill = 2 * side * x, 2 * side * y, tuple(colour)
+        if kind < 0.35:
+            pen.circle((x, y), radius, fill)
+        elif kind < 0.8:
+            pen.regular_polygon((x, y, radius), 4, 90 * turn, fill)
+        else:
+            end = x + 6 * radius * np.cos(7 * turn), y + 6 * radius * np.sin(7 * turn)
+            pen.line([(x, y), end], fill, 1 + int(radius) % 6)
+    texture = max(rng.uniform(-0.1, 0.3), 0)
+    drawn = np.asarray(canvas.reduce(2))[..., :bands]
+    return drawn * np.float32(1 - texture) + pixels * np.float32(texture)
+
+
+def _recoloured(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    jittered = rng.random() < _JITTERED
+    if image.shape[2] == 3:
+        saturation = rng.uniform(1, 3.5) if rng.random() < _SATURATED else rng.uniform(0.6, 1.4) if jittered else 1
+        mix = saturation * np.eye(3) + (1 - saturation) * LUMA[:, None]
+        image = image @ (mix[:, rng.permutation(3)] if rng.random() < 0.1 else mix).astype("float32")
+    if jittered:
+        contrast = log_uniform(rng, 0.5, 1.5)
+        image = image * contrast + float((1 - contrast) * image.mean() + rng.uniform(-30, 30))
+    if rng.random() < _NOISY:
+        shape = image.shape if rng.random() < 0.5 else (*image.shape[:2], 1)
+        image = image + log_uniform(rng, 0.7, 8) * rng.standard_normal(shape, "float32")
+    if rng.random() < _COLLARED:
+        rows, columns = np.ogrid[: len(image), : len(image)]
+        turn = rng.uniform(0, 2 * np.pi)
+        across = (rows - len(image) / 2) * np.sin(turn) + (columns - len(image) / 2) * np.cos(turn)
+        image[across > rng.uniform(-0.1, 0.4) * len(image)] = rng.choice((0, 255))
+    return image.clip(0, 255)

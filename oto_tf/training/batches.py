@@ -1,0 +1,100 @@
+"""Batches of patches that depend only on the seed and the step.
+
+Each place in the global batch is a lane with its own endless row of tiles, and a step cuts one patch from a recent
+tile of each lane. So a worker prepares only its own lanes, any number of workers see the same global batch, and a
+resumed run sees what it would have seen.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import loky
+import numpy as np
+
+from .examples import Example, Examples, JpegExamples
+from .images import Sampler
+
+Batch = dict[str, np.ndarray]
+
+_TILES_IN_PLAY = 1024
+_TILES_AHEAD = 4
+_BATCHES_AHEAD = 4
+_TILE, _CUT, _VALIDATION = range(3)
+
+
+@dataclass(frozen=True)
+class Batches:
+    """The training batches of a run.
+
+    Attributes:
+        sampler: Where windows come from.
+        examples: What makes tiles of them.
+        size: Patches in the global batch.
+        seed: The run's seed.
+        reuse: Patches cut from each tile, on average.
+        workers: Processes that make tiles; with 1, a thread does.
+    """
+
+    sampler: Sampler
+    examples: Examples
+    size: int
+    seed: int
+    reuse: int
+    workers: int
+
+    def stream(self, first_step: int, lanes: range) -> Generator[Batch, None, None]:
+        """These lanes of each batch from a step on, prepared ahead. Close it when done."""
+        depth = max(1, _TILES_IN_PLAY // self.size)
+        makers, cutters = ThreadPoolExecutor(2 * self.workers - 1), ThreadPoolExecutor(min(self.workers, 2))
+        rounds: dict[int, list[Future[Example]]] = {}
+        ready: deque[Future[Batch]] = deque()
+        try:
+            for step in itertools.count(first_step):
+                newest = step // self.reuse
+                in_play = range(max(0, newest + 1 - depth), newest + 1)
+                if step == first_step or step % self.reuse == 0:
+                    rounds = {
+                        index: rounds.get(index) or [makers.submit(self._tile, index, lane) for lane in lanes]
+                        for index in range(in_play.start, in_play.stop + _TILES_AHEAD)
+                    }
+                ready.append(cutters.submit(self._cut, step, lanes, [rounds[index] for index in in_play]))
+                if len(ready) > _BATCHES_AHEAD:
+                    yield ready.popleft().result()
+        finally:
+            makers.shutdown(cancel_futures=True)
+            cutters.shutdown(cancel_futures=True)
+
+    def _tile(self, index: int, lane: int) -> Example:
+        rng = np.random.default_rng((self.seed, _TILE, index, lane))
+        window, side = self.examples.read(self.sampler, rng)
+        if self.workers == 1:
+            return self.examples.make(window, side, rng)
+        # OpenJPEG holds the GIL. Unlike multiprocessing, loky neither forks TensorFlow nor reruns the user's script.
+        processes = loky.get_reusable_executor(self.workers, env={"OMP_NUM_THREADS": "1"})
+        return processes.submit(self.examples.make, window, side, rng).result()
+
+    def _cut(self, step: int, lanes: range, rounds: Sequence[Sequence[Future[Example]]]) -> Batch:
+        draws = np.random.default_rng((self.seed, _CUT, step)).random((self.size, 3))[lanes.start : lanes.stop]
+        tiles = [rounds[int(draw * len(rounds))][lane].result() for lane, draw in enumerate(draws[:, 0])]
+        return _patches(self.examples, tiles, draws[:, 1:].tolist())
+
+
+def validation_batch(sampler: Sampler, examples: Examples, size: int) -> Batch:
+    """The same held-out patches for every seed."""
+    generators = (np.random.default_rng((0, _VALIDATION, index)) for index in range(size))
+    tiles = [examples.make(*examples.read(sampler, rng), rng) for rng in generators]
+    return _patches(examples, tiles, [(0.5, 0.5)] * size)
+
+
+def _patches(examples: Examples, tiles: Sequence[Example], places: Sequence[Sequence[float]]) -> Batch:
+    patch, grid = examples.patch, 1 if isinstance(examples, JpegExamples) else examples.grid
+    cuts = []
+    for tile, place in zip(tiles, places, strict=True):
+        starts = (len(tile.pixels["clean"]) - patch) // grid + 1
+        top, left = (int(fraction * starts) * grid for fraction in place)
+        cuts.append({name: a[top : top + patch, left : left + patch] for name, a in tile.pixels.items()})
+    pixels = {name: np.array([cut[name] for cut in cuts]) for name in cuts[0]}
+    return pixels | {name: np.array([tile.values[name] for tile in tiles]) for name in tiles[0].values}

@@ -1,0 +1,165 @@
+"""One training run, from its first batch to its saved model."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+import keras
+import numpy as np
+
+from ..codecs import Codec
+from ..errors import ArgumentError, OtoError
+from ..restorers import Restorer
+from ..saving import as_restorer, load, to_bytes
+from .batches import Batch, Batches, validation_batch
+from .drivers import Driver
+from .images import Image, NothingToDraw, Sampler, split
+from .objective import Objective
+from .plan import copy_matching, make_plan
+from .records import Progress, Records, write_atomically
+from .schedule import Stretch, next_stretch
+from .settings import Settings
+
+_VALIDATION_PATCHES, _VALIDATION_BATCH = 96, 16
+
+
+class Run:
+    """A model, its optimiser and its data, on a driver's devices."""
+
+    def __init__(
+        self,
+        images: Sequence[Image],
+        codec: Codec | None,
+        settings: Settings,
+        driver: Driver,
+        records: Records,
+        say: Callable[[str], None],
+    ) -> None:
+        self.began, self.step = time.monotonic(), 0
+        self.driver, self.records, self.say = driver, records, say
+        init = None if settings.init is None else as_restorer(load(settings.init)).network
+        self.plan = plan = make_plan(settings, codec, images, init, driver)
+        kept, held = split(images, plan.examples.patch, plan.examples.grid)
+        sampler = Sampler(kept, plan.examples.patch)
+        self.batches = Batches(sampler, plan.examples, plan.batch, settings.seed, settings.reuse, plan.workers)
+        self.provenance = plan.provenance(sampler)
+        self.identity = plan.identity | {"pixels": sum(area.box.area for area in kept)}
+        self.held_out = self._validation(Sampler(held, plan.examples.patch)) if held and driver.is_chief else None
+
+        keras.utils.set_random_seed(settings.seed)
+        with driver.scope():
+            self.restorer = plan.build("trainee", self.provenance, bfloat16=plan.bfloat16)
+            self.objective = Objective(self.restorer, settings.recipe != "paper", self.provenance.get("level", 1.0))
+            self.optimizer = plan.optimizer()
+            self.optimizer.build(self.objective.trainable_weights)
+        if init is not None and copy_matching(init, self.restorer.network) < 0.5:
+            raise ArgumentError(f"{settings.init} is another network than {settings.arch}. Leave out one of the two.")
+        driver.attach(self.objective, self.optimizer)
+
+        megapixels = [sum(area.box.area for area in areas) / 1e6 for areas in (kept, held)]
+        say(
+            f"Training on {megapixels[0]:.3g} Mpx with {megapixels[1]:.3g} Mpx held out: {plan.batch} patches of "
+            f"{plan.examples.patch} px a step, in {'bfloat16' if plan.bfloat16 else 'float32'}, on "
+            f"{driver.replicas} {'GPU' if driver.has_gpu else 'CPU'}{'s' * (driver.replicas > 1)}."
+        )
+        if small := sum(min(image.shape[:2]) < plan.examples.patch for image in images):
+            say(f"{small} of the {len(images)} images are smaller than a patch, and are left out.")
+        if self.held_out is None:
+            say("There is too little imagery to hold any out, so the model's gain will not be measured.")
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.began
+
+    def resume(self) -> None:
+        """Carries on from the chief's checkpoint, if it has one."""
+        step, seconds, state = 0, 0.0, self._state()
+        if self.driver.is_chief and self.records.checkpoint.exists():
+            step, seconds, state = self.records.load_checkpoint(self.identity)
+        flat = self.driver.from_chief(np.concatenate([[step, seconds], *(np.ravel(value) for value in state)]))
+        self.step, self.began = int(flat[0]), self.began - flat[1]
+        values = np.split(flat[2:], np.cumsum([value.size for value in state])[:-1])
+        for variable, value in zip(self._variables(), values, strict=True):
+            variable.assign(value.reshape(variable.shape).astype(variable.dtype))
+        self.say(f"Resuming at step {self.step}." if self.step else "There is no checkpoint, so this is a new run.")
+
+    def train(self, report: Callable[[Progress], None]) -> Restorer:
+        """Runs to the end, and returns the model, which the chief has saved."""
+        chief, lanes = self.driver.is_chief, self.driver.lanes(self.plan.batch)
+        if chief:
+            self.records.start_logs(self.step)
+        gain, due = None, self.seconds + self.plan.settings.checkpoint_seconds
+        with closing(self.batches.stream(self.step, lanes)) as batches, closing(self.records):
+            for progress in self._stretches(batches):
+                if chief and (progress.fraction == 1 or self.seconds >= due):
+                    self.records.save_checkpoint(self.identity, progress, self._state())
+                    progress = progress._replace(gain=(gain := self._gain()))
+                    due = self.seconds + self.plan.settings.checkpoint_seconds
+                if chief:
+                    self.records.append(progress)
+                    report(progress)
+        return self._finish(self._gain() if gain is None else gain)
+
+    def _stretches(self, batches: Iterator[Batch]) -> Iterator[Progress]:
+        stretch, first = self._next_stretch(None), True
+        while stretch.steps:
+            started = time.monotonic()
+            self.optimizer.set_pace(stretch.start, stretch.per_step)
+            loss = self.driver.run(batches, stretch.steps)
+            self.step += stretch.steps
+            if not (math.isfinite(loss) and all(np.isfinite(w).all() for w in self.restorer.get_weights())):
+                raise OtoError(
+                    f"The loss was no longer finite by step {self.step}, so training stopped and saved no model. "
+                    "Try a lower --rate, or --precision float32."
+                )
+            fraction = min(stretch.start + stretch.per_step * self.step, 1.0)
+            rate = float(self.optimizer.rate(float(self.step), fraction))
+            # The first step's time is all compilation.
+            stretch = self._next_stretch(None if first else stretch.steps / (time.monotonic() - started))
+            first = False
+            yield Progress(self.step, self.seconds, fraction if stretch.steps else 1.0, loss, rate)
+
+    def _next_stretch(self, speed: float | None) -> Stretch:
+        """The chief's clock decides, so that all workers take the same steps at the same rates."""
+        minutes = self.plan.settings.minutes
+        own = next_stretch(self.step, self.seconds, speed, self.plan.steps, minutes and 60 * minutes)
+        steps, start, per_step = self.driver.from_chief(np.array(own, "float64")).tolist()
+        return Stretch(int(steps), start, per_step)
+
+    def _finish(self, gain: float | None) -> Restorer:
+        plan, out = self.plan, self.records.out
+        run = {"steps": self.step, "minutes": round(self.seconds / 60, 2), "bfloat16": plan.bfloat16}
+        facts = {"recipe": plan.recipe | run, "gain": gain and round(gain, 3)}
+        # A name is also a TensorFlow scope, which takes few characters.
+        name = "".join(c if c.isascii() and c.isalnum() else "-" for c in out.stem).strip("-") or "model"
+        model = plan.build(name, self.provenance | facts, bfloat16=False)
+        model.set_weights(self.restorer.get_weights())
+        if self.driver.is_chief:
+            write_atomically(out, to_bytes(model))
+            self.records.checkpoint.unlink(missing_ok=True)
+            measured = "" if gain is None else f" It gains {gain:+.2f} dB on the held-out imagery."
+            self.say(f"Saved {out} after {self.step} steps.{measured}")
+            if gain is not None and gain < 0:
+                self.say("That is a loss, so restoring with it leaves images untouched. Train it for longer.")
+        return model
+
+    def _validation(self, sampler: Sampler) -> Batch | None:
+        try:
+            return validation_batch(sampler, replace(self.plan.examples, augmentation=None), _VALIDATION_PATCHES)
+        except NothingToDraw:
+            return None
+
+    def _gain(self) -> float | None:
+        if self.held_out is None:
+            return None
+        starts = range(0, _VALIDATION_PATCHES, _VALIDATION_BATCH)
+        parts = ({name: a[i : i + _VALIDATION_BATCH] for name, a in self.held_out.items()} for i in starts)
+        return float(np.mean([self.driver.gains(part) for part in parts]))
+
+    def _variables(self) -> list[keras.Variable]:
+        return [*self.restorer.weights, *self.optimizer.variables]
+
+    def _state(self) -> list[np.ndarray]:
+        return [np.asarray(variable.numpy()) for variable in self._variables()]
