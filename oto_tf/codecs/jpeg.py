@@ -1,7 +1,8 @@
 """JPEG: quantisation tables and the way that bands were coded."""
 
+import copy
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar, Self
@@ -10,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from ..errors import ArgumentError
+from . import scaling
 from .base import Codec, Pass, check_options
 
 Table = tuple[int, ...]
@@ -17,7 +19,12 @@ Table = tuple[int, ...]
 # Chroma halved across, chroma halved down, bands coded alone, one band. A model takes a mode by its index here.
 MODE_FLAGS = {"420": (1, 1, 0, 0), "422": (1, 0, 0, 0), "444": (0, 0, 0, 0), "rgb": (0, 0, 1, 0), "grey": (0, 0, 0, 1)}
 MODES = tuple(MODE_FLAGS)
+_HALVED = ("420", "422")
 _PILLOW_SUBSAMPLING = {"444": 0, "422": 1, "420": 2}
+_FULL_RANGE_GAIN = 1 / 16
+_TYPICAL_DEVIATION = 35.0
+USELESS_STEP, FULL_STEP = 2.0, 8.0
+"""The correction fades in between these typical steps. Below the first, the network errs more than the codec did."""
 
 
 @cache
@@ -42,6 +49,10 @@ class JPEG(Codec):
         tables: One or two tables (luma, chroma) of 64 steps, in row-major order, not zigzag.
         bits: 8 or 12.
 
+    Attributes:
+        gain: `(pixels - offset) * gain` is on the 8-bit scale. It is None until 12-bit data has been measured.
+        offset: One value for each band, or none for zeros.
+
     Example:
         >>> clean = np.zeros((16, 16, 3), "uint8")
         >>> JPEG(quality=75).degrade(clean).shape
@@ -52,6 +63,8 @@ class JPEG(Codec):
     tables: tuple[Table, Table] | None
     mode: str
     bits: int
+    gain: float | None
+    offset: tuple[float, ...]
 
     def __init__(self, quality: int | None = None, mode: str = "420", *, tables: Any = None, bits: int = 8) -> None:
         if mode not in MODES:
@@ -70,7 +83,7 @@ class JPEG(Codec):
                 raise ArgumentError("JPEG tables are one or two sets of 64 whole numbers from 1 to 65535.")
             rows = steps.astype(int).reshape(-1, 64).tolist()
             tables = tuple(rows[0]), tuple(rows[-1 if mode in _PILLOW_SUBSAMPLING else 0])
-        vars(self).update(tables=tables, mode=mode, bits=bits)
+        vars(self).update(tables=tables, mode=mode, bits=bits, gain=1.0 if bits == 8 else None, offset=())
 
     @classmethod
     def from_spec(cls, level: float | None, options: Mapping[str, str]) -> Self:
@@ -110,19 +123,43 @@ class JPEG(Codec):
             result[..., band] = _round_trip(image[..., band], qtables=[luma])
         return result.reshape(pixels.shape)
 
+    def measure(self, samples: Sequence[np.ndarray]) -> Self:
+        """Scales 12-bit data by its contrast, as it seldom fills its range. 8-bit JPEG needs no samples."""
+        if self.gain is not None:
+            return self
+        gain, offset = _FULL_RANGE_GAIN, ()
+        if samples and len(blocks := scaling.scene_blocks(samples)):
+            limits = [1.0, 255 / max(self._known_tables()[0]), scaling.typical_gain(blocks)]
+            if self.mode in _HALVED:  # Colours stronger than real ones make the network invent detail in them.
+                limits.append(_TYPICAL_DEVIATION / float(blocks.std(axis=(0, 1, 2)).max()))
+            gain = max(gain, min(limits))
+            offset = scaling.centring_offset(blocks, gain)
+        measured = copy.copy(self)
+        vars(measured).update(gain=gain, offset=offset)
+        return measured
+
+    def why_untouched(self) -> str | None:
+        if self.gain is None or self.tables is None or self.mode in _HALVED or self._is_coarse():
+            return None
+        return "its JPEG tables are so fine that a model would do more harm than good"
+
     def passes(self, bands: int, dtype: np.dtype) -> list[Pass]:
-        gain = 2.0 ** (8 - self.bits)
+        gain = self.gain or _FULL_RANGE_GAIN
         tables = np.array(self._known_tables(), "float32") * gain
 
         def one_pass(indexes: tuple[int, ...], mode: str) -> Pass:
             used = tables if mode in _PILLOW_SUBSAMPLING else tables[[0, 0]]
-            return Pass(indexes, {"tables": used, "mode": np.array(MODES.index(mode), "int32")}, gain)
+            offset = tuple(self.offset[index] for index in indexes) if self.offset else (0.0,)
+            return Pass(indexes, {"tables": used, "mode": np.array(MODES.index(mode), "int32")}, gain, offset)
 
         colour = [one_pass((0, 1, 2), self.mode)] if bands >= 3 and self.mode != "grey" else []
         return colour + [one_pass((band,), "grey") for band in range(3 * len(colour), bands)]
 
     def value_range(self, dtype: np.dtype) -> tuple[float, float]:
         return 0, 2**self.bits - 1
+
+    def _is_coarse(self) -> bool:
+        return bool(np.exp(np.log(self._known_tables()[0]).mean()) * (self.gain or 1) > USELESS_STEP)
 
     def _known_tables(self) -> tuple[Table, Table]:
         if self.tables is None:

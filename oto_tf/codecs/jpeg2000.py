@@ -10,12 +10,10 @@ import numpy as np
 from PIL import Image
 
 from ..errors import ArgumentError
-from . import wavelet
+from . import scaling, wavelet
 from .base import Codec, Pass, check_options
 
 _LUMA = np.array([0.299, 0.587, 0.114], "float32")
-# The networks know 8-bit aerial imagery, whose neighbours differ by about this much. Deeper data is scaled to match.
-_TYPICAL_DIFFERENCE = 8.0
 # Below the first gap, rounding to whole levels is most of the error. From the second on, the residual counts in full.
 _USELESS_GAP, _FULL_GAP = 1.5, 4.5
 _SOFT_BELOW = 0.5
@@ -32,6 +30,7 @@ class Loss:
         sharpness: Energy of second differences over that of first differences; 3 for noise, near 0 when oversampled.
         gain: `(pixels - offset) * gain` is on the 8-bit scale.
         offset: One value for each band.
+        grey: Whether it has no colour: it is one band, or three equal ones.
     """
 
     bands: tuple[int, ...]
@@ -39,18 +38,20 @@ class Loss:
     sharpness: float
     gain: float
     offset: tuple[float, ...]
+    grey: bool = False
 
     @property
     def strength(self) -> float:
         """The share of a network's correction that is safe to apply, from 0 to 1."""
         gap = self.gap * min(1.0, self.gain)
-        return float(np.clip((gap - _USELESS_GAP) / (_FULL_GAP - _USELESS_GAP), 0, 1))
+        for_gap = np.clip((gap - _USELESS_GAP) / (_FULL_GAP - _USELESS_GAP), 0, 1)
+        return float(for_gap * np.clip(self.sharpness / _SOFT_BELOW, 0.15, 1))
 
     def as_pass(self) -> Pass:
         gap = self.gap * self.gain
         values = {
             "gap": gap,
-            "grey": len(self.bands) == 1,
+            "grey": self.grey,
             "strength": self.strength,
             "limit": gap / 16 if self.sharpness < _SOFT_BELOW else 255,
         }
@@ -211,20 +212,17 @@ class JPEG2000(Codec):
         gap = wavelet.find_gap(planes, self.reversible, self.levels)
         dtype = windows[0].dtype
         if not gap:
-            return Loss(bands, 0.0, 0.0, 1.0, (0.0,) * len(bands))
-
-        # Flat blocks are collars and fill, which say nothing about the scene.
-        blocks = np.concatenate([_blocks(window) for window in windows])
-        blocks = blocks[np.ptp(blocks, axis=(1, 2)).any(axis=-1)]
-        gain, offset = 1.0, np.full(len(bands), -128.0 if dtype == np.int8 else 0.0)
+            return Loss(bands, 0.0, 0.0, 1.0, (0.0,) * len(bands), len(bands) == 1)
+        blocks = scaling.scene_blocks(windows)
         if dtype.itemsize > 1:
-            difference = np.mean([np.abs(np.diff(blocks, axis=axis)).mean() for axis in (1, 2)])
-            gain = _TYPICAL_DIFFERENCE / float(difference)
-            offset = blocks.mean(axis=(0, 1, 2), dtype="float64") - 128 / gain
+            gain = scaling.typical_gain(blocks)
+            offset = scaling.centring_offset(blocks, gain)
+        else:
+            gain, offset = 1.0, (float(np.iinfo(dtype).min),) * len(bands)
         luma = blocks @ _LUMA if len(bands) == 3 else blocks[..., 0]
         first, second = (sum(np.square(np.diff(luma, n, axis)).mean() for axis in (1, 2)) for n in (1, 2))
         # Rounding alone gives the second differences an energy of 1.
-        return Loss(bands, gap, float((second - 1) / first), gain, tuple(offset.tolist()))
+        return Loss(bands, gap, float((second - 1) / first), gain, offset, not np.ptp(blocks, axis=-1).any())
 
     def _first_component(self, window: np.ndarray) -> np.ndarray:
         if window.shape[2] == 1:
@@ -232,10 +230,3 @@ class JPEG2000(Codec):
         if self.reversible:
             return (window.astype("int32") @ np.array([1, 2, 1], "int32")) >> 2
         return window.astype("float32") @ _LUMA
-
-
-def _blocks(window: np.ndarray) -> np.ndarray:
-    """The whole 8x8 blocks of a window, as (blocks, 8, 8, bands)."""
-    rows, cols = window.shape[0] // 8, window.shape[1] // 8
-    tiled = window[: 8 * rows, : 8 * cols].reshape(rows, 8, cols, 8, -1).swapaxes(1, 2)
-    return tiled.reshape(rows * cols, 8, 8, -1).astype("float32")

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from keras import ops
 
-from ..codecs.jpeg import MODE_FLAGS
+from ..codecs.jpeg import FULL_STEP, MODE_FLAGS, USELESS_STEP
 from ..layers.base import Tensor, register
 from ..layers.quantisation import ClipToInterval
 from ..layers.reshaping import mix_bands
+from . import guards
 from .base import FROM_YCC, TO_YCC, Restorer
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ _FLAGS = np.array(list(MODE_FLAGS.values()), "float32")
 _LUMA_ONLY = np.array([1, 0, 0], "float32")
 _TO_PLANES = np.array([TO_YCC, TO_YCC, TO_YCC, np.eye(3), TO_YCC * _LUMA_ONLY], "float32")
 _FROM_PLANES = np.array([FROM_YCC, FROM_YCC, FROM_YCC, np.eye(3), FROM_YCC * _LUMA_ONLY[:, None]], "float32")
+_CHROMA = _LUMA_ONLY == 0
 _NO_LIMIT = 2.0**16
 
 
@@ -33,6 +35,7 @@ class JpegRestorer(Restorer):
     kind = "jpeg"
     parameters: ClassVar = {"tables": ((2, 64), "float32"), "mode": ((), "int32")}
     grid = 8
+    guard_reach = guards.REACH
     conditions = 2 * 64 + 1 + _FLAGS.shape[1]
 
     def __init__(self, network: "Network", *args: Any, **kwargs: Any) -> None:
@@ -49,8 +52,9 @@ class JpegRestorer(Restorer):
         shape = ops.reshape(0.3 * ops.log(tables / step), (-1, 128))
         condition = ops.concatenate([shape, ops.log(step[:, 0] / 32), 2 * flags], axis=1)
 
-        centred, unit = pixels - 128, ops.sqrt(step)
-        estimate = self.network([mix_bands(centred, to_planes / (6 * unit)), condition], training=training)
+        unit = ops.sqrt(step)
+        planes = mix_bands(pixels - 128, to_planes / (6 * unit))
+        estimate = self.network([planes, condition], training=training)
         if training:
             return mix_bands(ops.cast(estimate, "float32"), from_planes * unit)
 
@@ -60,18 +64,36 @@ class JpegRestorer(Restorer):
         steps = ops.concatenate([tables[:, :1], chroma, chroma], axis=1) / unit
         if not self.guards:
             return self.clip(estimate, steps, mix=from_planes * unit)
-        mix = from_planes * unit * _strength(step, subsampled)
-        return self.clip(estimate, steps, mix=mix, weights=_outside_collar(centred))
+        low, high = (bound * 6 * unit[..., None] for bound in guards.block_bounds(planes))
+        halved, is_chroma = subsampled[..., None] & _CHROMA, (flags[:, None, None, 2:3] == 0) & _CHROMA
+        step = step[..., None]
+        strength = _strength(step, halved)
+        shares = _for_detail(high - low, step, halved, is_chroma)
+        weights = guards.not_flat(low, high) * _off_the_ends(low, high, tables[:, None, :1, :1], is_chroma)
+        estimate = guards.weigh_blocks(estimate, shares * weights)
+        return self.clip(estimate, steps, mix=from_planes * unit * ops.transpose(strength[:, 0], (0, 2, 1)))
 
 
-def _strength(step: Tensor, subsampled: Tensor) -> Tensor:
-    """Fades the correction out for fine tables, where the network errs more than the codec did."""
-    return ops.where(subsampled, 1.0, ops.clip((step - 2) / 6, 0, 1))
+def _strength(step: Tensor, halved: Tensor) -> Tensor:
+    """Each plane's share of the correction. It fades for fine tables, where the network errs more than the codec did.
+
+    Halved chroma has lost detail at any quality, so some of its correction stays.
+    """
+    return ops.clip(ops.where(halved, (step + 0.5) / 7, (step - USELESS_STEP) / (FULL_STEP - USELESS_STEP)), 0, 1)
 
 
-def _outside_collar(centred: Tensor) -> Tensor:
-    """0 for each block in which every value is all but black or white, and 1 for the others."""
-    batch, height, width, bands = ops.shape(centred)
-    columns = ops.min(ops.reshape(ops.abs(centred), (-1, 8, width * bands)), axis=1)
-    nearest_grey = ops.min(ops.reshape(columns, (batch, height // 8, width // 8, 8 * bands)), axis=3, keepdims=True)
-    return ops.cast(nearest_grey < 125, "float32")
+def _for_detail(spread: Tensor, step: Tensor, halved: Tensor, is_chroma: Tensor) -> Tensor:
+    """Less for a block in which a plane hardly varies, unless coarse tables explain that.
+
+    The network expects sharp, colourful imagery, and would invent colour in grey, pansharpened or calm scenes.
+    """
+    floor = ops.minimum(ops.minimum(0.6 + step / 200, step / 10), 1)
+    colour = ops.max(spread[..., 1:], axis=3, keepdims=True)
+    return ops.minimum(floor + ops.where(is_chroma, colour / 10, spread / 10), 1)
+
+
+def _off_the_ends(low: Tensor, high: Tensor, mean_step: Tensor, is_chroma: Tensor) -> Tensor:
+    """0 for a block that is nearly black or white throughout: the network would pull it the rest of the way."""
+    margin = 127.5 - ops.maximum(low, -high)
+    margin = ops.where(is_chroma, margin[..., :1], margin)
+    return ops.clip((margin - 8 - mean_step / 10) / 6, 0, 1)

@@ -1,0 +1,29 @@
+"""Bringing data of more than 8 bits to the contrast that the networks know."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+# Neighbouring pixels of 8-bit aerial imagery differ by about this much.
+_TYPICAL_DIFFERENCE = 8.0
+
+
+def scene_blocks(windows: Sequence[np.ndarray]) -> np.ndarray:
+    """The windows' whole 8x8 blocks as float (blocks, 8, 8, bands), without the flat ones: collars and fill."""
+    blocks = []
+    for window in map(np.atleast_3d, windows):
+        rows, cols, bands = window.shape[0] // 8, window.shape[1] // 8, window.shape[2]
+        tiled = window[: 8 * rows, : 8 * cols].reshape(rows, 8, cols, 8, bands).swapaxes(1, 2)
+        blocks.append(tiled.reshape(-1, 8, 8, bands).astype("float32"))
+    together = np.concatenate(blocks)
+    return together[np.ptp(together, axis=(1, 2)).any(axis=-1)]
+
+
+def typical_gain(blocks: np.ndarray) -> float:
+    """The factor that gives these blocks a typical contrast."""
+    return _TYPICAL_DIFFERENCE / float(np.mean([np.abs(np.diff(blocks, axis=axis)).mean() for axis in (1, 2)]))
+
+
+def centring_offset(blocks: np.ndarray, gain: float) -> tuple[float, ...]:
+    """For each band, the offset with which `(pixels - offset) * gain` averages mid-grey."""
+    return tuple((blocks.mean(axis=(0, 1, 2), dtype="float64") - 128 / gain).tolist())
