@@ -24,8 +24,9 @@ from .redaction import redact
 
 GDAL_ERRORS = (RasterioError, CPLE_BaseError)
 _SETTINGS = {
-    # A damaged JPEG stream must fail, not come out grey.
-    "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",
+    # A progressive .jpg can only be decoded whole.
+    "GDAL_ALLOW_LARGE_LIBJPEG_MEM_ALLOC": "YES",
+    "GDAL_NUM_THREADS": "ALL_CPUS",
     "GDAL_HTTP_MAX_RETRY": "3",
     "GDAL_HTTP_RETRY_DELAY": "1",
     "GDAL_HTTP_CONNECTTIMEOUT": "30",

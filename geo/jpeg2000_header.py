@@ -102,7 +102,7 @@ def parse(file: BinaryIO, image: int = 0) -> Codestream:
     start, stop = 0, file.seek(0, io.SEEK_END)
     try:
         if _read(file, 0, 9) in _NITF_SIGNATURES:
-            start, stop = _nitf_image(file, image, stop)
+            start, stop = nitf_image(file, image, stop)
         if _read(file, start, 8) == _JP2_SIGNATURE:
             start, stop = _codestream_box(file, start, stop)
         return _main_header(file, start, stop)
@@ -115,7 +115,7 @@ def _read(file: BinaryIO, position: int, length: int) -> bytes:
     return file.read(length)
 
 
-def _nitf_image(file: BinaryIO, image: int, size: int) -> tuple[int, int]:
+def nitf_image(file: BinaryIO, image: int, size: int) -> tuple[int, int]:
     """The span of an image's data. The file header lists the length of each subheader and each image, as digits."""
     fields = _read(file, _NITF_HEADER_LENGTH_AT, 9 + 16 * (image + 1))
     stop, count = int(fields[:6]), int(fields[6:9])

@@ -11,7 +11,7 @@ from .errors import ArgumentError
 from .geometry import Box, sample_boxes
 from .masks import fill_masked
 from .models import choose
-from .restoring import Restoration, chunk_side
+from .restoring import Restoration, chunk_side, in_flight
 
 MAX_BANDS = 512
 
@@ -56,8 +56,7 @@ def restore(pixels: Any, codec: Codec | str, model: Any = "fast", *, valid: Any 
         def restore_chunk(box: Box) -> None:
             result[box.within(extent)] = restoration.restore(box, read)[0]
 
-        # A second thread copies while the first is in the network.
-        with ThreadPoolExecutor(2) as pool:
+        with ThreadPoolExecutor(in_flight(chosen)) as pool:
             list(pool.map(restore_chunk, extent.tiles(side, side)))
     result = result.reshape(np.shape(pixels))
     if np.ma.isMaskedArray(pixels):

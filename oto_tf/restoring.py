@@ -1,6 +1,6 @@
 """The restoring function that every interface shares, and the geometry that makes it seamless."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -61,7 +61,7 @@ class Restoration:
     def _run_passes(self, pixels: np.ndarray, valid: np.ndarray | None, wanted: tuple[slice, slice]) -> np.ndarray:
         result = pixels[wanted].copy()
         for step in self._passes(pixels.shape[2], pixels.dtype):
-            bands = _as_index(step.bands)
+            bands = as_index(step.bands)
             known = None if valid is None else valid if valid.shape[2] == 1 else valid[..., bands]
             if known is None or known.all():
                 result[..., bands] = self._run(pixels[..., bands], None, step)[wanted]
@@ -96,11 +96,16 @@ class Restoration:
         return (restored if pixels.dtype.kind == "f" else np.rint(restored, out=restored)).astype(pixels.dtype)
 
 
-def _as_index(bands: tuple[int, ...]) -> slice | list[int]:
+def as_index(bands: Sequence[int]) -> slice | list[int]:
     """A slice where possible, because it copies nothing."""
-    return slice(bands[0], bands[-1] + 1) if bands == tuple(range(bands[0], bands[-1] + 1)) else list(bands)
+    return slice(bands[0], bands[-1] + 1) if tuple(bands) == tuple(range(bands[0], bands[-1] + 1)) else list(bands)
 
 
 def chunk_side(model: Model) -> int:
     """A chunk side that keeps the halo cheap and the feature maps in about 150 MB."""
     return 1024 if model.card.multiply_adds < 100_000 else 512
+
+
+def in_flight(model: Model) -> int:
+    """The fewest chunks at once that keep a model busy: one is in the network while the next is copied."""
+    return getattr(model, "in_flight", 2)

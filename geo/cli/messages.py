@@ -5,7 +5,14 @@ import sys
 from ..redaction import redact
 
 
+def printable(message: str) -> str:
+    """One line without secrets, in which a file's name cannot steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in redact(message).replace("\n", " "))
+
+
 def say(message: str) -> None:
-    """Prints one line, as plain text and without secrets."""
-    line = " ".join(redact(message).split("\n"))
-    print("".join(c if c.isprintable() else repr(c)[1:-1] for c in line), file=sys.stderr)
+    print(printable(message), file=sys.stderr)
+
+
+def with_notes(message: str, error: BaseException) -> str:
+    return " ".join([message, *getattr(error, "__notes__", ())])

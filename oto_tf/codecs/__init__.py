@@ -5,10 +5,11 @@ from .base import Codec
 from .jpeg import JPEG
 from .jpeg2000 import JPEG2000
 from .spiht import SPIHT
+from .unknown import Unknown
 
-__all__ = ["JPEG", "JPEG2000", "SPIHT", "Codec", "parse"]
+__all__ = ["JPEG", "JPEG2000", "SPIHT", "Codec", "Unknown", "parse"]
 
-_CODECS: dict[str, type[Codec]] = {codec.kind: codec for codec in (JPEG, JPEG2000, SPIHT)}
+_CODECS: dict[str, type[Codec]] = {codec.kind: codec for codec in (JPEG, JPEG2000, SPIHT, Unknown)}
 
 
 def parse(spec: str | Codec) -> Codec:

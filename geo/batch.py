@@ -1,0 +1,41 @@
+"""Several sources into one folder."""
+
+import os
+import posixpath
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from .errors import DestinationError
+from .folders import find_rasters
+from .redaction import redact
+
+
+def pair_up(sources: Sequence[str], folder: Path) -> list[tuple[str, Path]]:
+    """Each raster with its destination: its name with .tif, under the subfolders that it had in a source folder.
+
+    Files that differ only in their suffix keep it, as in `scene.jp2.tif`.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise DestinationError(f"{folder} is a file, but several sources need a folder as their destination.")
+    names = {file: name for source in sources for file, name in _named(source, folder.resolve())}
+    stems = Counter(name.with_suffix("") for name in names.values())
+    pairs: dict[Path, str] = {}
+    for file, name in names.items():
+        if name.suffix.lower() not in (".tif", ".tiff"):
+            name = name.with_suffix(".tif" if stems[name.with_suffix("")] == 1 else f"{name.suffix}.tif")
+        if (first := pairs.setdefault(folder / name, file)) != file:
+            raise DestinationError(f"{first} and {file} would both be written to {folder / name}. Rename one.")
+    everything = set(map(os.path.realpath, names))
+    if clash := next((target for target in pairs if os.path.realpath(target) in everything), None):
+        raise DestinationError(f"{clash} is one of the sources. Choose another destination.")
+    return [(file, target) for target, file in pairs.items()]
+
+
+def _named(source: str, results: Path) -> list[tuple[str, Path]]:
+    if not Path(source).is_dir():
+        return [(source, Path(posixpath.basename(redact(source).replace(os.sep, "/")) or "raster"))]
+    files = find_rasters(source)
+    if Path(source).resolve() in results.parents:
+        files = [file for file in files if results not in file.resolve().parents]
+    return [(str(file), file.relative_to(source)) for file in files]

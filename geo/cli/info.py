@@ -1,0 +1,72 @@
+"""`oto info`."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from .messages import printable
+from .options import Aoi, CodecOverride, Model
+
+# Multiply-adds a second that one recent core sustains file to file, in float32 and with native bfloat16.
+_CORE_SPEEDS = 6e10, 1.3e11
+_LISTED_GROUPS = 12
+
+
+def info(
+    source: Annotated[str, typer.Argument(metavar="SRC", help="A raster or URL.")],
+    model: Model = "fast",
+    codec: CodecOverride = None,
+    aoi: Aoi = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show how a raster was compressed, and what restoring it would do and cost."""
+    from dataclasses import asdict
+
+    from ..destination import Space
+    from ..job import Job
+    from ..wording import summarise
+
+    job = Job(source, model, codec, aoi)
+    raster, chunks = job.raster, list(job.chunks())
+    space = Space.of(job, chunks)
+    facts = {
+        "source": raster.label,
+        "driver": raster.driver,
+        "width": raster.shape[1],
+        "height": raster.shape[0],
+        "bands": raster.count,
+        "dtype": raster.dtype.name,
+        "action": "restore" if job.models else "copy",
+        "summary": summarise(job.outcomes, planned=True),
+        "regions": [asdict(outcome) for outcome in job.outcomes],
+        "halo": max((each.card.halo for each in job.models), default=0),
+        "chunk": job.plan.chunk,
+        "chunks": len(chunks),
+        "multiply_adds": job.multiply_adds,
+        "output_bytes": space.output,
+        "scratch_bytes": space.scratch,
+    }
+    print(json.dumps(facts, indent=2) if as_json else "\n".join(map(printable, _lines(facts))))
+
+
+def _lines(facts: dict[str, Any]) -> list[str]:
+    from rich.filesize import decimal
+
+    rows = [
+        ("Source", facts["source"]),
+        ("Raster", "{driver}, {width} x {height} px, {bands} x {dtype}".format(**facts)),
+    ]
+    for region in facts["regions"][:_LISTED_GROUPS]:
+        found = f"{region['codec']}, from the {region['basis']}" if region["codec"] else "none that a model restores"
+        files = f"{region['files']:,} sources: " if facts["driver"] == "VRT" else ""
+        rows.append(("Codec", files + found.replace("from the given", "as given")))
+    rows.append(("Plan", facts["summary"]))
+    rows.append(("Chunks", "{chunks:,} of {chunk[1]} x {chunk[0]} px, with a halo of {halo} px".format(**facts)))
+    if work := facts["multiply_adds"]:
+        slow, fast = (work / speed for speed in _CORE_SPEEDS)
+        rows.append(
+            ("Work", f"{work / 1e9:,.0f} billion multiply-adds, roughly {fast:,.1f} to {slow:,.1f} core-seconds")
+        )
+    rows.append(("Disk", f"about {decimal(facts['output_bytes'])}, and {decimal(facts['scratch_bytes'])} of scratch"))
+    return [f"{name:<8}{value}" for name, value in rows]

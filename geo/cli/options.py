@@ -1,0 +1,13 @@
+"""Options that several commands take."""
+
+from typing import Annotated
+
+import typer
+
+Model = Annotated[
+    str, typer.Option(metavar="fast|best|FILE", help="A pretrained size, a .keras file, or grpc://HOST:PORT/NAME.")
+]
+CodecOverride = Annotated[
+    str | None, typer.Option(metavar="SPEC", help="Override detection, as in jpeg:75, jpeg2000:20 or spiht:16.")
+]
+Aoi = Annotated[str | None, typer.Option(metavar="FILE", help="Crop to the polygons of a vector file, in any CRS.")]

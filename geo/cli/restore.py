@@ -1,0 +1,83 @@
+"""`oto restore`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from oto_tf.errors import ArgumentError, OtoError
+
+from .messages import say, with_notes
+from .options import Aoi, CodecOverride, Model
+
+
+def restore(
+    sources: Annotated[list[str], typer.Argument(metavar="SRC...", help="Rasters, URLs, or folders of rasters.")],
+    destination: Annotated[str, typer.Argument(metavar="DST", help="The GeoTIFF to write, or a folder for several.")],
+    model: Model = "fast",
+    codec: CodecOverride = None,
+    aoi: Aoi = None,
+    chunk: Annotated[int | None, typer.Option(metavar="PX", help="The side of a chunk; it sets the memory.")] = None,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Chunks restored at once.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this dask cluster.")] = None,
+    co: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A COG creation option.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing destination.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Finish an interrupted run.")] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only errors.")] = False,
+) -> None:
+    """Restore rasters into lossless Cloud Optimized GeoTIFFs."""
+    from oto_tf import codecs, models
+
+    from .. import pipeline
+
+    if bad := [option for option in co or () if "=" not in option]:
+        raise ArgumentError(f"A creation option is KEY=VALUE. Received: {bad[0]}")
+    options: dict[str, Any] = {
+        "model": models.resolve(model),
+        "codec": codec and codecs.parse(codec),
+        "aoi": aoi,
+        "chunk": chunk,
+        "workers": workers,
+        "scheduler": scheduler,
+        "creation_options": dict(option.split("=", 1) for option in co or ()),
+        "overwrite": overwrite,
+        "resume": resume,
+        "progress": not quiet,
+    }
+    names_folder = destination.endswith(("/", os.sep)) or Path(destination).is_dir()
+    if len(sources) > 1 or names_folder or Path(sources[0]).is_dir():
+        _restore_many(sources, Path(destination), options)
+    else:
+        report = pipeline.restore(sources[0], destination, **options)
+        if not quiet:
+            say(str(report))
+
+
+def _restore_many(sources: list[str], folder: Path, options: dict[str, Any]) -> None:
+    """One failure does not stop the others; the summary lists them all."""
+    from .. import batch, pipeline
+
+    pairs = batch.pair_up(sources, folder)
+    counts = dict.fromkeys(("restored", "unchanged", "done before"), 0)
+    failed = []
+    for source, target in pairs:
+        if options["resume"] and not options["overwrite"] and target.exists():
+            counts["done before"] += 1
+            continue
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            report = pipeline.restore(source, target, **options)
+        except (OtoError, OSError) as error:
+            say(with_notes(f"Error: {source}: {error}", error))
+            failed.append(source)
+            continue
+        counts["restored" if report.restored else "unchanged"] += 1
+        if options["progress"]:
+            say(str(report))
+    summary = ", ".join(f"{count} {word}" for word, count in counts.items() if count or word == "restored")
+    if failed:
+        say(f"{len(pairs)} files: {summary}, {len(failed)} failed: {', '.join(failed)}")
+        raise typer.Exit(1)
+    if options["progress"]:
+        say(f"{len(pairs)} files: {summary}.")

@@ -1,0 +1,108 @@
+"""Writing the Cloud Optimized GeoTIFF."""
+
+import logging
+import os
+import threading
+import uuid
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+from xml.etree.ElementTree import Element, fromstring, tostring
+
+import rasterio.shutil
+from rasterio.enums import ColorInterp
+
+from . import handles
+from .access import GDAL_ERRORS, cause_of, no_georeferencing_warning, open_raster, settings
+from .errors import DestinationError
+from .raster import Raster
+
+_TAKE_A_PREDICTOR = ("ZSTD", "DEFLATE", "LZW")
+_ONLY_8_BITS = ("JPEG", "WEBP")
+_CACHE = 64 * 2**20
+# GDAL would compress the overviews in its temporary file only to decompress them again, which doubles the time.
+_WRITING = {"COG_TMP_COMPRESSION": "NONE", "GTIFF_DIRECT_IO": "YES"}
+
+
+def creation_options(raster: Raster, wanted: Mapping[str, object], layout: Element) -> dict[str, str]:
+    """The defaults with the user's options over them, tried on a tiny image so that a mistake shows before the work."""
+    given = {key.upper(): str(value) for key, value in wanted.items()}
+    compress, palette = given.get("COMPRESS", "ZSTD").upper(), ColorInterp.palette in raster.colours
+    for key in ("COMPRESS", "OVERVIEW_COMPRESS"):
+        if given.get(key, "").upper() in _ONLY_8_BITS and raster.dtype != "uint8":
+            raise DestinationError(f"{key}={given[key]} holds 8-bit pixels only. Received: {raster.dtype}")
+    options = {"COMPRESS": compress, "BIGTIFF": "IF_SAFER", "NUM_THREADS": "ALL_CPUS"}
+    if "RESAMPLING" not in given:
+        options["OVERVIEW_RESAMPLING"] = "NEAREST" if palette else "AVERAGE"
+    if compress == "ZSTD":
+        options["LEVEL"] = "1"
+    if compress in _TAKE_A_PREDICTOR and not palette and raster.dtype.kind != "c":
+        options["PREDICTOR"] = "YES"
+    options |= given
+    if given:
+        _try(options, layout)
+    return options
+
+
+def _try(options: Mapping[str, str], layout: Element) -> None:
+    tiny = fromstring(tostring(layout))
+    tiny.attrib = {"rasterXSize": "16", "rasterYSize": "16"}
+    with rasterio.MemoryFile() as file, _complaints() as complaints:
+        try:
+            with settings(), no_georeferencing_warning():
+                rasterio.shutil.copy(tostring(tiny, encoding="unicode"), file.name, driver="COG", **options)
+        except GDAL_ERRORS as error:
+            complaints.append(cause_of(error))
+    if complaints:
+        raise DestinationError(f"The creation options cannot be used: {complaints[0]}")
+
+
+@contextmanager
+def _complaints() -> Iterator[list[str]]:
+    """What GDAL says in this thread about options that it does not know. To GDAL those are only warnings."""
+    heard: list[str] = []
+    thread, logger = threading.get_ident(), logging.getLogger("rasterio._env")
+
+    def listen(record: logging.LogRecord) -> bool:
+        text = record.getMessage()
+        if record.thread == thread and record.levelno >= logging.WARNING and "option" in text:
+            heard.append(text.split(" in ", 1)[-1])
+            return False
+        return True
+
+    logger.addFilter(listen)
+    try:
+        yield heard
+    finally:
+        logger.removeFilter(listen)
+
+
+def write(vrt: Path, options: Mapping[str, str]) -> Path:
+    """Copies a VRT to a new COG beside it, and returns its path once it is whole and on the disk."""
+    target = vrt.with_name(f"{uuid.uuid4().hex}.tif")
+    done: Future[None] = Future()
+
+    def copy() -> None:
+        try:
+            with settings(**_WRITING), handles.cache_of(_CACHE), open_raster(vrt) as source:
+                rasterio.shutil.copy(source, target, driver="COG", COPY_SRC_MDD="YES", **options)
+            _check_whole(target)
+            done.set_result(None)
+        except BaseException as error:
+            done.set_exception(error)
+
+    # GDAL cannot be interrupted, so it works in a thread that Ctrl-C can leave behind.
+    threading.Thread(target=copy, daemon=True).start()
+    done.result()
+    return target
+
+
+def _check_whole(path: Path) -> None:
+    """A write that fails as GDAL closes the file raises nothing, so the last tile of each layer is read back."""
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+    with open_raster(path) as result:
+        window = (result.height - 1, result.height), (result.width - 1, result.width)
+        result.read(window=window)
+        result.read_masks(1, window=window)

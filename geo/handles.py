@@ -1,0 +1,76 @@
+"""Keeping sources open between chunks, and GDAL's cache of their decoded blocks bounded."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from rasterio.env import get_gdal_config, set_gdal_config
+from rasterio.io import DatasetReader
+
+from .access import open_raster, settings
+
+_MAX_OPEN = 64
+
+
+@dataclass
+class _Handle:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    dataset: DatasetReader | None = None
+
+
+_handles: OrderedDict[tuple[str, Hashable], _Handle] = OrderedDict()
+_cache_needs: list[int] = []
+_own_cache_size: list[int] = []
+_lock = threading.Lock()
+
+
+@contextmanager
+def borrow(name: str, stamp: Hashable) -> Iterator[DatasetReader]:
+    """The process's one open dataset for this version of a file, for one thread at a time.
+
+    With one handle, a block that two chunks share is decoded once, and a .jpg is decoded from the top only once.
+    GDAL spreads each read over the cores.
+    """
+    with _lock:
+        handle = _handles.setdefault((name, stamp), _Handle())
+        _handles.move_to_end((name, stamp))
+        if len(_handles) > _MAX_OPEN:
+            # It closes when its last borrower lets go.
+            _handles.popitem(last=False)
+    with handle.lock, settings():
+        if handle.dataset is None:
+            handle.dataset = open_raster(name)
+        try:
+            yield handle.dataset
+        except BaseException:
+            # A decoder that has failed may go on to give zeros without complaint.
+            handle.dataset = None
+            raise
+
+
+def forget_all() -> None:
+    """Closes every file that is not being read, and frees its cached blocks."""
+    with _lock:
+        _handles.clear()
+
+
+@contextmanager
+def cache_of(size: int) -> Iterator[None]:
+    """Limits GDAL's block cache, by default 5% of the memory, to the largest size that any thread now asks for."""
+    if "GDAL_CACHEMAX" in os.environ:
+        yield
+        return
+    with _lock:
+        if not _cache_needs:
+            _own_cache_size[:] = [get_gdal_config("GDAL_CACHEMAX")]
+        _cache_needs.append(size)
+        set_gdal_config("GDAL_CACHEMAX", max(_cache_needs))
+    try:
+        yield
+    finally:
+        with _lock:
+            _cache_needs.remove(size)
+            set_gdal_config("GDAL_CACHEMAX", max(_cache_needs or _own_cache_size))

@@ -1,0 +1,187 @@
+"""One source's work, planned and costed before any of it is done."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oto_tf import __version__
+from oto_tf.codecs import Codec
+from oto_tf.geometry import Box
+from oto_tf.models import Model
+from oto_tf.restoring import chunk_side
+
+from . import handles
+from .access import is_virtual, open_bytes
+from .errors import SourceError
+from .inspection import MODEL_TAG, Finding
+from .mosaic import Region
+from .plan import Plan
+from .raster import SWATH, Block, Raster, stamp_of
+from .redaction import redact
+from .source import RestoredSource
+
+if TYPE_CHECKING:
+    from .area import Area
+
+_COPYING_CHUNK = 1024
+_REMOTE_SAMPLE = 2**14
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What happens to a group of a source's files.
+
+    Attributes:
+        codec: The SPEC of their codec; None if no lossy one was found.
+        basis: What shows it: "header", "pixels", "given" or "model".
+        model: The name of the model that restores them; None if they are left as they are.
+        reason: Why they are left as they are.
+        files: How many there are.
+        pixels: How many pixels of the result they cover.
+    """
+
+    codec: str | None
+    basis: str | None
+    model: str | None
+    reason: str | None
+    files: int
+    pixels: int
+
+
+class Job:
+    """A source whose files have all been checked and examined, cut into chunks."""
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        model: Any = "fast",
+        codec: Codec | str | None = None,
+        aoi: Any = None,
+        chunk: int | None = None,
+    ) -> None:
+        self.source = RestoredSource.open(source, model, codec)
+        self.raster = raster = self.source.raster
+        self.area: Area | None = None
+        if aoi is not None:
+            from . import area
+
+            self.area = area.Area(aoi, raster)
+        self.box = self.area.box if self.area else raster.extent
+        with handles.cache_of(raster.cache_for(0)):
+            self.findings = self._examine()
+        side = min(map(chunk_side, self.models), default=_COPYING_CHUNK) if chunk is None else chunk
+        self.plan = Plan.cover(self.box, side, raster.shape[1] if raster.sequential else SWATH)
+
+    def _examine(self) -> dict[Region, Finding]:
+        findings, failures = {}, []
+        for region in self.source.regions_in(self.box):
+            if self.area is None or self.area.touches(region.box):
+                try:
+                    self.source.file_of(region)
+                    findings[region] = self.source.finding(region)
+                except SourceError as error:
+                    failures.append(error)
+        if failures and self.raster.driver == "VRT":
+            raise SourceError(f"{self.raster.label} has {len(failures)} unusable source(s). The first: {failures[0]}")
+        if failures:
+            raise failures[0]
+        return findings
+
+    @cached_property
+    def models(self) -> list[Model]:
+        return list(dict.fromkeys(found.restoration.model for found in self.findings.values() if found.restoration))
+
+    @cached_property
+    def outcomes(self) -> list[Outcome]:
+        """The files in groups that are treated alike, the largest first."""
+        files: Counter[tuple[Any, ...]] = Counter()
+        pixels: Counter[tuple[Any, ...]] = Counter()
+        for region, found in self.findings.items():
+            key = found.codec and str(found.codec), found.basis, found.restoration and found.restoration.model.card.name
+            files[*key, found.reason] += 1
+            pixels[*key, found.reason] += (region.box & self.box).area
+        return [Outcome(key[0], key[1], key[2], key[3], files[key], count) for key, count in pixels.most_common()]
+
+    @property
+    def multiply_adds(self) -> int:
+        total = 0
+        for region, found in self.findings.items():
+            if found.restoration:
+                file = self.source.file_of(region)
+                passes = found.restoration.codec.passes(len(file.image_bands), file.dtype)
+                total += len(passes) * found.restoration.model.card.multiply_adds * (region.box & self.box).area
+        return total
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """What the result records about its restoration."""
+        if not self.models:
+            return {}
+        return {
+            MODEL_TAG: "; ".join(model.card.name for model in self.models),
+            "OTO_MODEL_VERSION": "; ".join(str(m.card.provenance.get("version", m.digest)) for m in self.models),
+            "OTO_CODEC": "; ".join(list(dict.fromkeys(o.codec or "" for o in self.outcomes if o.model))[:16]),
+            "OTO_VERSION": __version__,
+        }
+
+    @property
+    def has_mask(self) -> bool:
+        """Whether the result needs a mask: the source has one, or nothing else can mark the outside of the area."""
+        marked = self.raster.alpha_bands or None not in self.raster.nodata
+        return self.raster.has_mask or (self.area is not None and not marked)
+
+    @cached_property
+    def blank(self) -> np.ndarray:
+        """The pixel of an empty place: the nodata value, or 0."""
+        values = [self.raster.nodata[band] or 0 for band in range(self.raster.count)]
+        with np.errstate(invalid="ignore"):
+            blank = np.array(values).astype(self.raster.dtype)
+        if len(self.raster.alpha_bands) and None in self.raster.nodata:
+            blank[self.raster.alpha_bands] = 0
+        return blank
+
+    def chunks(self) -> Iterator[Box]:
+        """The chunks that may hold data."""
+        # A VRT can paint its alpha or mask where no image band has a source.
+        gaps_are_empty = self.raster.driver == "VRT" and not (self.raster.has_mask or self.raster.alpha_bands)
+        for chunk in self.plan:
+            inside = self.area is None or self.area.touches(chunk)
+            if inside and (not gaps_are_empty or self.source.regions_in(chunk.grown(1))):
+                yield chunk
+
+    def finish(self, chunk: Box, block: Block) -> Block:
+        """A restored chunk as it is written: masked outside the area."""
+        if self.area is None:
+            return block
+        inside = self.area.inside(chunk)
+        pixels = block.pixels if inside.all() else np.where(inside[..., None], block.pixels, self.blank)
+        return Block(pixels, None if not self.has_mask else inside if block.mask is None else inside & block.mask)
+
+    def fingerprint(self) -> dict[str, str]:
+        """Digests of all that decides the pixels, by the word that a message would use for each."""
+        files = {self.raster, *map(self.source.file_of, self.findings)}
+        restorations = [found.restoration for found in self.findings.values()]
+        parts = {
+            "source": sorted((file.label, file.shape, _version(file)) for file in files),
+            "model": [model.digest for model in self.models],
+            "codec": [each and (repr(each.codec), each.origin) for each in restorations],
+            "area of interest": self.area and self.area.shape.wkb,
+            "chunk size": self.plan.chunk,
+        }
+        return {name: hashlib.sha256(redact(repr(part)).encode()).hexdigest() for name, part in parts.items()}
+
+
+def _version(raster: Raster) -> object:
+    """What changes when a file or its mask does. A remote one has no time stamp here, so its ends are read."""
+    if not is_virtual(raster.name):
+        return raster.stamp, stamp_of(f"{raster.name}.msk"), raster.nodata, raster.colours
+    with open_bytes(raster.name) as file:
+        head, size = file.read(_REMOTE_SAMPLE), file.seek(0, os.SEEK_END)
+        file.seek(max(size - _REMOTE_SAMPLE, 0))
+        return size, hashlib.sha256(head + file.read()).hexdigest()

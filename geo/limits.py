@@ -1,0 +1,10 @@
+"""The stated limits. Each lies above anything ordinary, and past it a source is refused at once."""
+
+from oto_tf.arrays import MAX_BANDS
+
+MAX_PIXELS = 2 * 10**13
+MAX_VRT_DEPTH = 8
+MAX_VRT_SOURCES = 1_000_000
+MIN_CHUNK, MAX_CHUNK = 16, 8192
+
+__all__ = ["MAX_BANDS", "MAX_CHUNK", "MAX_PIXELS", "MAX_VRT_DEPTH", "MAX_VRT_SOURCES", "MIN_CHUNK"]

@@ -1,0 +1,98 @@
+"""Dressing the scratch pixels in the source's georeferencing and metadata, as a VRT for GDAL to copy."""
+
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
+
+import rasterio.shutil
+from affine import Affine
+
+from oto_tf.geometry import Box
+
+from .access import no_georeferencing_warning, open_bytes, settings
+from .job import Job
+
+# These describe how the source was stored, or values that restoring changes.
+_STALE_DOMAINS = {"IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "rio_creation_kwds", "rio_overview"}
+_STALE_KEYS = ("STATISTICS_", "TIFFTAG_MINSAMPLEVALUE", "TIFFTAG_MAXSAMPLEVALUE", "OVR_RESAMPLING_ALG")
+_KEPT_IN_DATASET = {"SRS", "GeoTransform", "GCPList", "Metadata", "VRTRasterBand"}
+_KEPT_IN_BAND = {"Description", "NoDataValue", "UnitType", "Offset", "Scale", "ColorInterp", "ColorTable", "Metadata"}
+_KEPT_IN_BAND |= {"CategoryNames", "GDALRasterAttributeTable"}
+# GDAL gives red, green and blue for these.
+_DECODED_COLOURS = {"YCbCr_Y": "Red", "YCbCr_Cb": "Green", "YCbCr_Cr": "Blue"}
+
+
+def describe(job: Job) -> Element:
+    """The result's VRT, without pixels."""
+    name = f"/vsimem/{uuid.uuid4().hex}.vrt"
+    with job.raster.dataset() as dataset:
+        with no_georeferencing_warning():
+            rasterio.shutil.copy(dataset, name, driver="VRT")
+        domains = {domain: dataset.tags(ns=domain) for domain in dataset.tag_namespaces() if _is_kept(domain)}
+    with open_bytes(name) as file:
+        root = fromstring(file.read().decode(errors="replace"))
+    with settings():
+        rasterio.shutil.delete(name, driver="VRT")
+
+    _keep(root, _KEPT_IN_DATASET)
+    root.attrib = {"rasterYSize": str(job.box.shape[0]), "rasterXSize": str(job.box.shape[1])}
+    for band in root.findall("VRTRasterBand"):
+        _keep(band, _KEPT_IN_BAND)
+        band.attrib = {"dataType": band.attrib["dataType"].replace("CInt16", "CFloat32"), "band": band.attrib["band"]}
+        if job.raster.driver == "NITF" and (colour := band.find("ColorInterp")) is not None:
+            colour.text = _DECODED_COLOURS.get(colour.text or "", colour.text)
+    for domain, tags in {**domains, "": job.tags}.items():
+        _set_tags(root, domain, tags)
+    if job.box.corner != (0, 0):
+        _move_origin(root, *job.box.corner)
+    return root
+
+
+def attach(root: Element, pixels: Path, mask: Path | None, boxes: list[Box]) -> str:
+    """The VRT's text, with the scratch files as the source of these boxes. Elsewhere it is empty."""
+    layers = [(band, pixels, band.attrib["band"]) for band in root.findall("VRTRasterBand")]
+    if mask is not None:
+        layers.append((SubElement(SubElement(root, "MaskBand"), "VRTRasterBand", dataType="Byte"), mask, "1"))
+    for band, path, number in layers:
+        for box in boxes:
+            source = SubElement(band, "SimpleSource")
+            SubElement(source, "SourceFilename", relativeToVRT="1").text = path.name
+            SubElement(source, "SourceBand").text = number
+            place = dict(zip(("yOff", "xOff", "ySize", "xSize"), map(str, (*box.corner, *box.shape)), strict=True))
+            SubElement(source, "SrcRect", place)
+            SubElement(source, "DstRect", place)
+    return tostring(root, encoding="unicode")
+
+
+def _is_kept(domain: str) -> bool:
+    """Whether a domain of plain tags should be added to those that GDAL copies itself."""
+    return domain not in _STALE_DOMAINS and not domain.startswith(("xml:", "json:"))
+
+
+def _keep(parent: Element, tags: set[str]) -> None:
+    parent[:] = [child for child in parent if child.tag in tags and child.get("domain") not in _STALE_DOMAINS]
+    for metadata in parent.findall("Metadata"):
+        metadata[:] = [item for item in metadata if not item.get("key", "").startswith(_STALE_KEYS)]
+
+
+def _set_tags(root: Element, domain: str, tags: Mapping[str, str]) -> None:
+    found = (element for element in root.findall("Metadata") if element.get("domain", "") == domain)
+    if (metadata := next(found, None)) is None:
+        metadata = SubElement(root, "Metadata", domain=domain)
+    metadata[:] = [item for item in metadata if item.get("key") not in tags]
+    for key, value in tags.items():
+        SubElement(metadata, "MDI", key=key).text = value
+
+
+def _move_origin(root: Element, top: int, left: int) -> None:
+    """Keeps every kind of georeferencing true after a crop."""
+    for element in root.findall("GeoTransform"):
+        transform = Affine.from_gdal(*map(float, (element.text or "").split(","))) * Affine.translation(left, top)
+        element.text = ", ".join(map(repr, transform.to_gdal()))
+    for point in root.iter("GCP"):
+        for key, shift in (("Line", top), ("Pixel", left)):
+            point.set(key, repr(float(point.attrib[key]) - shift))
+    for key, shift in (("LINE_OFF", top), ("SAMP_OFF", left)):
+        for item in root.findall(f"Metadata[@domain='RPC']/MDI[@key='{key}']"):
+            item.text = repr(float((item.text or "0").split()[0]) - shift)

@@ -1,0 +1,144 @@
+"""A raster seen restored. Files, lazy arrays, chips and clusters all get their pixels from here."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from oto_tf.codecs import Codec, parse
+from oto_tf.geometry import Box
+from oto_tf.models import Model, resolve
+from oto_tf.restoring import as_index
+
+from . import handles
+from .inspection import Finding, examine
+from .limits import MAX_VRT_SOURCES
+from .mosaic import RESAMPLED, Region, find_regions
+from .raster import Block, Raster, stamp_of
+
+
+@dataclass(frozen=True)
+class RestoredSource:
+    """A picklable recipe for the restored pixels of any box. Its files are examined when they are first needed.
+
+    Attributes:
+        raster: The source.
+        regions: The files behind it, from the bottom layer up.
+        codec: A codec that overrides detection.
+        model: A size, or the model to use.
+    """
+
+    raster: Raster
+    regions: tuple[Region, ...]
+    codec: Codec | None
+    model: Model | str
+
+    @classmethod
+    def open(
+        cls, source: str | os.PathLike[str], model: Any = "fast", codec: Codec | str | None = None
+    ) -> "RestoredSource":
+        given, raster = None if codec is None else parse(codec), Raster.open(source)
+        return cls(raster, tuple(find_regions(raster)), given, resolve(model))
+
+    def regions_in(self, box: Box) -> list[Region]:
+        top, left, bottom, right = self._region_edges
+        hits = (top < box.bottom) & (bottom > box.top) & (left < box.right) & (right > box.left)
+        return [self.regions[index] for index in np.flatnonzero(hits)]
+
+    def narrowed(self, box: Box) -> "RestoredSource":
+        """The same source with only the regions that one box needs, which is cheap to send to a worker."""
+        return replace(self, regions=tuple(self.regions_in(box)))
+
+    def file_of(self, region: Region) -> Raster:
+        if region.name == self.raster.name:
+            return self.raster
+        return _member(region.name, stamp_of(region.name), region.nodata)
+
+    def finding(self, region: Region) -> Finding:
+        if region.copied:
+            return examine(self.file_of(region), self.codec, self.model)
+        return Finding(reason=RESAMPLED)
+
+    def read(self, box: Box) -> Block:
+        """The restored pixels of a box, with the source's mask. It may be called from several threads."""
+        with handles.cache_of(self.raster.cache_for(box.shape[0])):
+            if self.raster.driver != "VRT":
+                return _restore_file(self.raster, self.finding(Region.whole(self.raster)), box)[1]
+            return self._read_mosaic(box)
+
+    def _read_mosaic(self, box: Box) -> Block:
+        """GDAL composes the mosaic. Each value that it took from a file is then swapped for the restored one."""
+        mosaic = self.raster.read(box)
+        layers = [(region, self.finding(region)) for region in self.regions_in(box)]
+        # What lies under every file that is restored does not matter.
+        while layers and layers[0][1].restoration is None:
+            layers.pop(0)
+        if not layers:
+            return mosaic
+        result = mosaic.pixels.copy()
+        free = np.ones(result.shape, bool)
+        _, valid = self.raster.image_of(mosaic)
+        if valid is not None:
+            free[..., self.raster.image_bands] = valid
+        for region, finding in reversed(layers):
+            part = region.box & box
+            if region.copied:
+                part &= self.file_of(region).extent.moved(*region.offset)
+            rows, columns = part.within(box)
+            shown, taken = (as_index(bands) for bands in zip(*region.bands, strict=True))
+            if not free[rows, columns, shown].any():
+                continue
+            if not region.copied:
+                free[rows, columns, shown] = False
+                continue
+            file = self.file_of(region)
+            stored, restored = _restore_file(file, finding, part.moved(-region.offset[0], -region.offset[1]))
+            mine = free[rows, columns, shown] & (mosaic.pixels[rows, columns, shown] == stored.pixels[..., taken])
+            if (file_valid := file.image_of(stored)[1]) is not None and file_valid.shape[2] == 1:
+                mine &= file_valid
+            changed = restored.pixels[..., taken]
+            if file.dtype != result.dtype and result.dtype.kind in "iu":
+                changed = np.clip(changed, np.iinfo(result.dtype).min, np.iinfo(result.dtype).max)
+            result[rows, columns, shown] = (
+                changed if mine.all() else np.where(mine, changed, result[rows, columns, shown])
+            )
+            free[rows, columns, shown] &= ~mine
+        return Block(_off_nodata(self.raster, result, mosaic.pixels), mosaic.mask)
+
+    @cached_property
+    def _region_edges(self) -> np.ndarray:
+        return np.array([region.box for region in self.regions], "int64").reshape(-1, 4).T.copy()
+
+
+@lru_cache(maxsize=MAX_VRT_SOURCES)
+def _member(name: str, stamp: object, nodata: float | None) -> Raster:
+    raster = Raster.open(name)
+    return raster if nodata is None else replace(raster, nodata=(nodata,) * raster.count)
+
+
+def _restore_file(raster: Raster, finding: Finding, box: Box) -> tuple[Block, Block]:
+    """A box of one file, as stored and as restored."""
+    restoration = finding.restoration
+    context = box if restoration is None else restoration.context(box) & raster.extent
+    block, wanted = raster.read(context), box.within(context)
+    stored = Block(block.pixels[wanted], None if block.mask is None else block.mask[wanted])
+    if restoration is None:
+        return stored, stored
+    pixels, _ = restoration.restore(box, lambda _: raster.image_of(block))
+    if raster.alpha_bands:
+        image, pixels = pixels, stored.pixels.copy()
+        pixels[..., as_index(raster.image_bands)] = image
+    for part in finding.lossless_parts:
+        pixels[(part & box).within(box)] = stored.pixels[(part & box).within(box)]
+    return stored, Block(_off_nodata(raster, pixels, stored.pixels), stored.mask)
+
+
+def _off_nodata(raster: Raster, restored: np.ndarray, stored: np.ndarray) -> np.ndarray:
+    """Moves each valid value that was restored onto the nodata value one level back towards what was stored."""
+    hit = raster.is_nodata(restored, list(range(raster.count)))
+    if hit is not None and (hit := hit & (restored != stored)).any():
+        value, origin = restored[hit], stored[hit]
+        restored[hit] = origin if restored.dtype.kind == "f" else np.where(origin > value, value + 1, value - 1)
+    return restored
