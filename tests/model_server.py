@@ -1,7 +1,7 @@
 """A stand-in for `tensorflow_model_server`, on loopback, and a way to run either as a process.
 
 The stand-in speaks the protocol through the generated classes of `tensorflow-serving-api`, runs each version in a
-graph-mode session after its warm-up requests, and answers as the real server's source says that it does. As a script
+graph-mode session, and answers as the real server's source says that it does. As a script
 it takes the real server's flags. It has no batching queue, and of the REST API only Predict for bytes.
 """
 
@@ -23,6 +23,7 @@ from pathlib import Path
 import grpc
 import numpy as np
 import tensorflow as tf
+from google.protobuf.internal.encoder import _VarintBytes
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2, prediction_service_pb2_grpc
 
 REAL_SERVER = shutil.which("tensorflow_model_server")
@@ -30,13 +31,16 @@ _STATUS = {status.value[0]: status for status in grpc.StatusCode}
 
 
 class Servable:
-    """One loaded version."""
+    """One loaded version. Only the script warms it up, as that takes seconds."""
 
     def __init__(self, folder):
         self.session = tf.compat.v1.Session(graph=tf.Graph())
         with self.session.graph.as_default():
             self.signatures = tf.compat.v1.saved_model.load(self.session, ["serve"], str(folder)).signature_def
-        for request in warm_up_requests(folder):
+        self.folder = folder
+
+    def warm_up(self):
+        for request in warm_up_requests(self.folder):
             self.predict(request)
 
     def run(self, name, inputs):
@@ -63,7 +67,7 @@ def load(folder):
 
 def warm_up_requests(folder):
     path = Path(folder, "assets.extra/tf_serving_warmup_requests")
-    records = tf.compat.v1.io.tf_record_iterator(str(path)) if path.exists() else []
+    records = tf.data.TFRecordDataset(str(path)).as_numpy_iterator() if path.exists() else []
     return [prediction_log_pb2.PredictionLog.FromString(record).predict_log.request for record in records]
 
 
@@ -73,9 +77,11 @@ def fill_typed_fields(tensor, array):
     tensor.tensor_shape.CopyFrom(tf.TensorShape(array.shape).as_proto())
     if array.dtype == object:
         tensor.string_val.extend(array.flat)
+    elif array.dtype == np.float32:
+        # Parsing the packed field fills it at the speed of the real server's C++, which `extend` does not.
+        tensor.MergeFromString(b"\x2a" + _VarintBytes(array.nbytes) + array.tobytes())
     else:
-        field = tensor.float_val if array.dtype.kind == "f" else tensor.int_val
-        field.extend(array.ravel().astype(array.dtype.kind.replace("u", "i") + "4"))
+        tensor.int_val.extend(array.ravel().tolist())
 
 
 class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
@@ -91,8 +97,6 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
         self._server = self._rest = None
 
     def start(self):
-        for name in self.models:
-            self._servable(name, None)
         options = [("grpc.max_receive_message_length", self.max_message), ("grpc.so_reuseport", 0)]
         self._server = grpc.server(ThreadPoolExecutor(16), options=options)
         prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(self, self._server)
@@ -118,7 +122,7 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
             self._rest.server_close()
         self._server = self._rest = None
 
-    def _servable(self, name, version):
+    def servable(self, name, version):
         folders = Path(self.models[name]).iterdir() if name in self.models else []
         loaded = dict(sorted((int(folder.name), folder) for folder in folders if folder.name.isdigit())[-2:])
         chosen = max(loaded, default=None) if version is None else version
@@ -132,7 +136,7 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
         if "pixels" in request.inputs:
             self.before(request, context)
         try:
-            version, servable = self._servable(spec.name, spec.version.value if spec.HasField("version") else None)
+            version, servable = self.servable(spec.name, spec.version.value if spec.HasField("version") else None)
             outputs = servable.predict(request)
         except tf.errors.OpError as error:
             context.abort(_STATUS[error.error_code], _as_the_runtime_said(error))
@@ -144,7 +148,7 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
         return response
 
     def predict_json(self, path, body):
-        _, servable = self._servable(path.removeprefix("/v1/models/").removesuffix(":predict"), None)
+        _, servable = self.servable(path.removeprefix("/v1/models/").removesuffix(":predict"), None)
         files = np.array([base64.b64decode(row["b64"], validate=True) for row in body["instances"]], object)
         (key,) = servable.signatures[body["signature_name"]].inputs
         ((name, values),) = servable.run(body["signature_name"], {key: files}).items()
@@ -223,5 +227,7 @@ if __name__ == "__main__":
     parser.add_argument("--model_name", required=True)
     parser.add_argument("--model_base_path", required=True)
     flags, _ = parser.parse_known_args()
-    StandIn({flags.model_name: flags.model_base_path}, flags.port, rest_port=flags.rest_api_port).start()
+    server = StandIn({flags.model_name: flags.model_base_path}, flags.port, rest_port=flags.rest_api_port)
+    server.servable(flags.model_name, None)[1].warm_up()
+    server.start()
     threading.Event().wait()

@@ -13,15 +13,12 @@ def export(
         str, typer.Argument(metavar="MODEL", help="A pretrained name such as jpeg-fast, or a .keras file.")
     ],
     folder: Annotated[str, typer.Argument(metavar="DIR", help="The model's folder of versions, which names it.")],
-    precision: Annotated[
-        str, typer.Option(help="float32, or bfloat16 for a server whose processor or GPU has it natively.")
-    ] = "float32",
     quiet: Annotated[bool, typer.Option("--quiet", help="Print only the new version's path.")] = False,
 ) -> None:
     """Write a model for TF Serving, as the next numbered version in DIR."""
     from oto_tf.serving.exporting import export, served_name
 
-    version = export(model, folder, precision=precision)
+    version = export(model, folder)
     print(version)
     if not quiet:
         say(f"Exported {model} as version {version.name} of {served_name(Path(folder))}.")

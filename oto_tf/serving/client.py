@@ -1,6 +1,8 @@
 """A served model as one more `Model` and `Engine`."""
 
+import os
 import threading
+import time
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -13,12 +15,18 @@ from ..architecture import round_up
 from ..card import ModelCard
 from ..errors import ArgumentError
 from ..geometry import Box
+from ..restoring import chunk_side
+from . import contract
 from .address import Address, parse_address
 from .connection import MAX_MESSAGE_BYTES, Connection, ServingError
-from .contract import MANIFEST_SIGNATURE, MAX_PIXELS, MAX_SIDE, PIXEL_SIGNATURES, Manifest
+from .contract import MAX_PIXELS, MAX_SIDE, Manifest
 
 # A wrong address should be reported soon; only a job under way is worth a long wait.
 _FIRST_CONTACT_TIMEOUT, _FIRST_CONTACT_RETRIES = 10.0, 2
+# How a server fails that has no kernel for bfloat16.
+_CANNOT_COMPUTE = ("ABORTED", "INTERNAL", "INVALID_ARGUMENT", "UNIMPLEMENTED")
+# Where it is native bfloat16 takes half the time of float32, and where it is emulated tens of times as long.
+_EMULATED_ABOVE = 1.5
 _ENGINES = threading.Lock()
 
 
@@ -41,7 +49,7 @@ class ServedModel:
 
     def engine(self) -> "ServedEngine":
         with _ENGINES:
-            return _start_engine(self)
+            return _start_engine(self, os.environ.get("OTO_PRECISION", "auto"))
 
 
 def connect(url: str, **options: Any) -> ServedModel:
@@ -64,7 +72,7 @@ def connect(url: str, **options: Any) -> ServedModel:
     timeout, retries = min(address.timeout, _FIRST_CONTACT_TIMEOUT), min(address.retries, _FIRST_CONTACT_RETRIES)
     with closing(Connection(replace(address, timeout=timeout, retries=retries), seen=False)) as connection:
         try:
-            version, outputs = connection.predict(MANIFEST_SIGNATURE, {"ask": np.ones(1, "int32")})
+            version, outputs = connection.predict(contract.MANIFEST, {"ask": np.ones(1, "int32")})
         except ServingError as error:
             if error.status not in ("FAILED_PRECONDITION", "INVALID_ARGUMENT"):
                 raise
@@ -74,10 +82,20 @@ def connect(url: str, **options: Any) -> ServedModel:
 
 
 class ServedEngine:
-    """Restores pixels on a server. What is too large for one message goes in pieces, each with its halo."""
+    """Restores pixels on a server. What is too large for one message goes in pieces, each with its halo.
 
-    def __init__(self, model: ServedModel) -> None:
+    Args:
+        model: What to run.
+        precision: "float32", "bfloat16", or "auto" for bfloat16 where the server is quick at it.
+    """
+
+    def __init__(self, model: ServedModel, precision: str) -> None:
+        if precision not in ("auto", "float32", "bfloat16"):
+            raise ArgumentError(f"OTO_PRECISION is one of auto, float32, bfloat16. Received: {precision!r}")
         self.model = model
+        self.bfloat16 = model.manifest.bfloat16 and precision != "float32"
+        self._timed = precision != "auto"
+        self._timing = threading.Lock()
         self._connection = Connection(model.address, seen=True)
         self._max_bytes = MAX_MESSAGE_BYTES
 
@@ -89,15 +107,40 @@ class ServedEngine:
         if missing := sorted(manifest.parameters.keys() - parameters.keys()):
             raise ServingError(f"{address} needs {missing[0]}, which this oto-tf does not give. Export it again.")
         batched = {name: parameters[name][None].astype(dtype) for name, dtype in manifest.parameters.items()}
-        return self._run_in_pieces(pixels, batched)
+        try:
+            with self._timing:
+                if self.bfloat16 and not self._timed:
+                    self.bfloat16, self._timed = self._is_quick_at_bfloat16(pixels, batched), True
+            if self.bfloat16:
+                return self._run_in_pieces(pixels, batched, contract.IN_BFLOAT16)
+        except ServingError as error:
+            # This can come late too, from a replica on other hardware.
+            if error.status not in _CANNOT_COMPUTE:
+                raise
+            self.bfloat16 = False
+        return self._run_in_pieces(pixels, batched, "")
 
-    def _run_in_pieces(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+    def _is_quick_at_bfloat16(self, like: np.ndarray, parameters: Mapping[str, np.ndarray]) -> bool:
+        """No call tells what processor a server has, so this times both precisions on a blank tile."""
+
+        def seconds(side: int, suffix: str) -> float:
+            start = time.perf_counter()
+            self._run_in_pieces(np.zeros((side, side, like.shape[-1]), like.dtype), parameters, suffix)
+            return time.perf_counter() - start
+
+        side = chunk_side(self.model) // 2
+        # The first call of a signature also optimises its graph.
+        seconds(self.model.card.alignment, contract.IN_BFLOAT16)
+        allowed = _EMULATED_ABOVE * min(seconds(side, "") for _ in range(2))
+        return any(seconds(side, contract.IN_BFLOAT16) < allowed for _ in range(2))
+
+    def _run_in_pieces(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray], suffix: str) -> np.ndarray:
         extent = Box.of_shape(pixels.shape)
         halves = self._halves(extent)
         fits = pixels.nbytes <= self._max_bytes and extent.area <= MAX_PIXELS and max(extent.shape) <= MAX_SIDE
         if fits or not halves:
             try:
-                return self._request(pixels, parameters)
+                return self._request(pixels, parameters, suffix)
             except ServingError as error:
                 if error.status != "RESOURCE_EXHAUSTED" or not halves:
                     raise
@@ -106,7 +149,7 @@ class ServedEngine:
         result = np.empty_like(pixels)
         for half in halves:
             context = half.grown(self.model.card.halo) & extent
-            restored = self._run_in_pieces(pixels[context.within(extent)], parameters)
+            restored = self._run_in_pieces(pixels[context.within(extent)], parameters, suffix)
             result[half.within(extent)] = restored[half.within(context)]
         return result
 
@@ -118,8 +161,9 @@ class ServedEngine:
         middle = round_up((max(height, width) + 1) // 2, card.alignment)
         return list(extent.tiles(middle, width) if height > width else extent.tiles(height, middle))
 
-    def _request(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
-        address, signature = self.model.address, PIXEL_SIGNATURES[pixels.dtype.name]
+    def _request(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray], suffix: str) -> np.ndarray:
+        address = self.model.address
+        signature = (contract.PACKED if pixels.dtype == np.uint8 else contract.FLOAT) + suffix
         _, outputs = self._connection.predict(signature, {"pixels": pixels[None], **parameters})
         # A version number alone proves nothing: a server may come back, or have a replica, with another folder.
         if _text(outputs, "digest") != self.model.digest.encode():
@@ -137,5 +181,5 @@ def _text(outputs: Mapping[str, np.ndarray], name: str) -> bytes:
 
 
 @lru_cache(maxsize=8)
-def _start_engine(model: ServedModel) -> ServedEngine:
-    return ServedEngine(model)
+def _start_engine(model: ServedModel, precision: str) -> ServedEngine:
+    return ServedEngine(model, precision)

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from ..errors import ArgumentError, OtoError
 from .address import Address
-from .messages import PREDICT, read_response, write_request
+from .messages import PREDICT, read_response, read_tensor, write_request
 
 MAX_MESSAGE_BYTES = 64 * 2**20
 """The most pixel data in one request."""
@@ -22,7 +22,7 @@ MAX_MESSAGE_BYTES = 64 * 2**20
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 8.0
 _Status = grpc.StatusCode
 # Restoring changes nothing on the server, so asking again is safe; these are the failures that it may mend.
-_TRANSIENT = {_Status.UNAVAILABLE, _Status.CANCELLED, _Status.ABORTED, _Status.DEADLINE_EXCEEDED}
+_TRANSIENT = {_Status.UNAVAILABLE, _Status.CANCELLED, _Status.DEADLINE_EXCEEDED}
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
 _log = logging.getLogger("oto_tf.serving")
 
@@ -54,12 +54,15 @@ class Connection:
         self._channel.close()
 
     def predict(self, signature: str, inputs: Mapping[str, np.ndarray]) -> tuple[int, dict[str, np.ndarray]]:
-        """The version that answered, and its outputs."""
+        """The version that answered, and its outputs. Packed images come unpacked, as `restored`."""
         response = self._send(write_request(self.address.name, self.address.version, signature, inputs))
         try:
-            return read_response(response)
+            version, outputs = read_response(response)
+            if "restored_bytes" in outputs:
+                outputs["restored"] = np.stack([read_tensor(image) for image in outputs.pop("restored_bytes")])
         except (DecodeError, KeyError, ValueError):
             raise ServingError(f"{self.address} gave an answer that cannot be read.") from None
+        return version, outputs
 
     def _send(self, request: bytes) -> bytes:
         earlier_defeat, retries, timeouts = self._last_defeat, 0, 0
@@ -112,8 +115,7 @@ def _essence(details: str) -> str:
 
 def _open_channel(address: Address) -> grpc.Channel:
     options = {
-        # An answer of uint8 comes as varints, of up to two bytes a value.
-        "grpc.max_receive_message_length": 2 * MAX_MESSAGE_BYTES + 2**20,
+        "grpc.max_receive_message_length": MAX_MESSAGE_BYTES + 2**20,
         # gRPC's own pause before it reconnects grows to two minutes, and is shared between channels.
         "grpc.initial_reconnect_backoff_ms": 200,
         "grpc.max_reconnect_backoff_ms": 1000,

@@ -9,9 +9,11 @@ from ..errors import OtoError
 
 FORMAT = 1
 
-PIXEL_SIGNATURES = {"uint8": "serving_default", "float32": "float"}
-JPEG_SIGNATURE = "jpeg"
-MANIFEST_SIGNATURE = "manifest"
+PIXELS, FLOAT, JPEG, MANIFEST = "serving_default", "float", "jpeg", "manifest"
+PACKED = "packed"
+"""`PIXELS`, with each image as a serialised tensor: the server would send uint8 as varints, larger and slower."""
+IN_BFLOAT16 = "_bfloat16"
+"""Ends the names of the faster forms of `PACKED` and `FLOAT`, which fail or crawl on some processors."""
 
 MAX_PIXELS = 64_000_000
 """The most pixels in one image, and in one batch of the pixel signatures."""
@@ -26,7 +28,7 @@ class Manifest:
     Attributes:
         card: The model's card.
         digest: Differs between any two exports that could give different pixels.
-        precision: "float32" or "bfloat16".
+        bfloat16: Whether it has the signatures in bfloat16.
         bands: The band counts that the pixel signatures take.
         parameters: The dtype of each of their inputs other than the pixels.
         format: The version of the signatures and of this record.
@@ -34,7 +36,7 @@ class Manifest:
 
     card: ModelCard
     digest: str
-    precision: str
+    bfloat16: bool
     bands: list[int]
     parameters: dict[str, str]
     format: int = FORMAT

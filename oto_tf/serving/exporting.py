@@ -18,13 +18,13 @@ from ..backend import start_quietly
 from ..errors import ArgumentError, OtoError
 from ..models import LocalModel, pretrained_names, resolve
 from ..restoring import chunk_side
-from .contract import JPEG_SIGNATURE, MANIFEST_SIGNATURE, PIXEL_SIGNATURES, Manifest
+from . import contract
+from .contract import Manifest
 from .messages import write_log, write_request
 
 if TYPE_CHECKING:
     from ..restorers import Restorer
 
-PRECISIONS = ("float32", "bfloat16")
 WARM_UP_FILE = "assets.extra/tf_serving_warmup_requests"
 
 _WARM_UP_SIDE = 64
@@ -53,7 +53,7 @@ max_enqueued_batches { value: 256 }
 """
 
 
-def export(model: Any, folder: str | os.PathLike[str], *, precision: str = "float32") -> Path:
+def export(model: Any, folder: str | os.PathLike[str]) -> Path:
     """Writes a model for TF Serving, as the next numbered version in a folder. A server never sees half of one.
 
     The folder also gets `models.config` and `batching.config`, unless it has them. It gives the model its name.
@@ -61,7 +61,6 @@ def export(model: Any, folder: str | os.PathLike[str], *, precision: str = "floa
     Args:
         model: A pretrained name such as "jpeg-fast", a .keras file, or a model from `oto_tf.load` or `oto_tf.OTO`.
         folder: The model's base path. It is made if it does not exist.
-        precision: "float32", or "bfloat16" for a server whose processor or GPU has it natively.
 
     Returns:
         The new version's folder.
@@ -70,14 +69,12 @@ def export(model: Any, folder: str | os.PathLike[str], *, precision: str = "floa
         >>> export("jpeg-fast", Path(tempfile.mkdtemp(), "oto")).name  # doctest: +SKIP
         '1'
     """
-    if precision not in PRECISIONS:
-        raise ArgumentError(f"The precision is {' or '.join(PRECISIONS)}. Received: precision={precision!r}")
     local, base = _local_model(model), _base_path(folder)
     try:
         base.mkdir(parents=True, exist_ok=True)
         # The server ignores a folder whose name is not a number.
         with tempfile.TemporaryDirectory(prefix=".export-", dir=base) as staging:
-            _save(local, precision, Path(staging, "version"), served_name(base))
+            _save(local, Path(staging, "version"), served_name(base))
             configs = {"models.config": _MODELS_CONFIG.format(name=served_name(base))}
             for name, text in (configs | {"batching.config": _BATCHING_CONFIG}).items():
                 if not (base / name).exists():
@@ -114,7 +111,7 @@ def _base_path(folder: str | os.PathLike[str]) -> Path:
     return base
 
 
-def _save(model: LocalModel, precision: str, target: Path, name: str) -> None:
+def _save(model: LocalModel, target: Path, name: str) -> None:
     start_quietly()
     import keras
 
@@ -123,15 +120,23 @@ def _save(model: LocalModel, precision: str, target: Path, name: str) -> None:
     import tensorflow as tf
 
     from ..saving import restorer_from_bytes
-    from .graph import Signatures
+    from .signatures import signatures
+    from .tiles import TiledRestorer
 
-    restorer = restorer_from_bytes(model.read(), bfloat16=precision == "bfloat16")
-    manifest = _manifest(model, restorer)
+    def tiled(*, bfloat16: bool) -> TiledRestorer:
+        return TiledRestorer(restorer_from_bytes(model.read(), bfloat16=bfloat16), chunk_side(model))
+
+    exact = tiled(bfloat16=False)
+    restorer = exact.restorer
+    faster = tiled(bfloat16=True) if restorer.tolerates_bfloat16 else None
+    digest = hashlib.sha256(f"{model.digest} {__version__}".encode()).hexdigest()[:16]
+    dtypes = {name: dtype for name, (_, dtype) in restorer.parameters.items()}
+    manifest = Manifest(model.card, digest, faster is not None, exact.bands, dtypes)
     # Saving the Keras model itself would trace all its layers, and write a model that the server cannot run.
     holder = tf.Module()
-    holder.weights = [weight.value for weight in restorer.variables]
+    holder.weights = [weight.value for each in (exact, faster) if each for weight in each.restorer.variables]
     try:
-        tf.saved_model.save(holder, target, Signatures(restorer, manifest, chunk_side(model)).trace())
+        tf.saved_model.save(holder, target, signatures(manifest, exact, faster))
         (target / WARM_UP_FILE).parent.mkdir()
         with tf.io.TFRecordWriter(str(target / WARM_UP_FILE)) as records:
             for signature, inputs in _warm_up_requests(restorer, manifest):
@@ -141,24 +146,17 @@ def _save(model: LocalModel, precision: str, target: Path, name: str) -> None:
     (target / "assets.extra/manifest.json").write_text(manifest.to_json())
 
 
-def _manifest(model: LocalModel, restorer: "Restorer") -> Manifest:
-    card, precision = model.card, restorer.network.precision.removeprefix("mixed_")
-    # A one-band network that is told nothing restores the luma of colour.
-    bands = sorted({1, 3 if card.kind is None and card.bands == 1 else card.bands})
-    digest = hashlib.sha256(f"{model.digest} {precision} {__version__}".encode()).hexdigest()[:16]
-    return Manifest(card, digest, precision, bands, {name: dtype for name, (_, dtype) in restorer.parameters.items()})
-
-
 def _warm_up_requests(restorer: "Restorer", manifest: Manifest) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
-    """A request for each signature, since the server optimises each one's graph when it is first called."""
-    yield MANIFEST_SIGNATURE, {"ask": np.ones(1, "int32")}
+    """The server optimises a signature when it is first called. None is in bfloat16, as a failure stops the load."""
+    yield contract.MANIFEST, {"ask": np.ones(1, "int32")}
     parameters = {name: np.ones((1, *shape), dtype) for name, (shape, dtype) in restorer.parameters.items()}
-    for (dtype, signature), bands in itertools.product(PIXEL_SIGNATURES.items(), manifest.bands):
+    dtypes = {contract.PIXELS: "uint8", contract.PACKED: "uint8", contract.FLOAT: "float32"}
+    for (signature, dtype), bands in itertools.product(dtypes.items(), manifest.bands):
         yield signature, {"pixels": np.full((1, _WARM_UP_SIDE, _WARM_UP_SIDE, bands), 128, dtype), **parameters}
     if restorer.kind == "jpeg":
         file = io.BytesIO()
         Image.new("RGB", (_WARM_UP_SIDE, _WARM_UP_SIDE), "grey").save(file, "JPEG")
-        yield JPEG_SIGNATURE, {"jpeg_bytes": np.array([file.getvalue()], object)}
+        yield contract.JPEG, {"jpeg_bytes": np.array([file.getvalue()], object)}
 
 
 def _publish(staged: Path, base: Path) -> Path:

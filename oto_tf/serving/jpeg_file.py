@@ -72,11 +72,15 @@ def read_header(content: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
     # libjpeg's order of evidence.
     named_rgb = tf.reduce_all(names == list(b"RGB"))
     rgb = ~header.jfif & tf.where(header.adobe_transform < 0, named_rgb, header.adobe_transform == 0)
-    across, down = (factors[0] > factors[1] for factors in (sampling // 16, sampling % 16))
-    mode = tf.where(down, MODES.index("420"), tf.where(across, MODES.index("422"), MODES.index("444")))
+    samples = (sampling // 16) * (sampling % 16)
+    # A rarer subsampling counts as the common one that keeps about as much chroma.
+    mode = tf.where(samples[0] > samples[1], MODES.index("422"), MODES.index("444"))
+    mode = tf.where(samples[0] > 2 * samples[1], MODES.index("420"), mode)
     mode = tf.where(components == 1, MODES.index("grey"), tf.where(rgb, MODES.index("rgb"), mode))
-    used = tf.stack([slots[0], tf.where((components == 1) | rgb, slots[0], slots[1])])
-    tables = tf.gather(tf.gather(header.tables, used % 4), _FROM_ZIGZAG, axis=1)
+    steps = tf.gather(header.tables, tf.where(components == 1, slots[0], slots) % 4)
+    # Components that share one of the model's tables get the finer steps, which can only do less.
+    tables = tf.where(rgb, tf.reduce_min(steps, axis=0), tf.stack([steps[0], tf.reduce_min(steps[1:], axis=0)]))
+    tables = tf.gather(tables, _FROM_ZIGZAG, axis=1)
     content = after(content, tf.reduce_all(tables > 0), "The JPEG header lacks a quantisation table.")
     return content, {"tables": tf.cast(tables, "float32"), "mode": mode}
 
@@ -94,7 +98,7 @@ def _walk(content: Tensor) -> _Header:
         data = read(header.position, 129)
         wide, slot = data[0] >= 16, data[0] % 16
         steps = tf.where(wide, data[1::2] * 256 + data[2::2], data[1:65])
-        # libjpeg reads a step of 0, which is not valid, and it leaves nothing to restore.
+        # A step of 0 is not valid, but decoders accept it.
         tables = tf.where(tf.range(4)[:, None] == slot, tf.maximum(steps, 1), header.tables)
         return header._replace(position=header.position + tf.where(wide, 129, 65), tables=tables)
 

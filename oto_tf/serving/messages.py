@@ -23,7 +23,6 @@ _SCHEMA: dict[str, dict[str, tuple[int, Any]]] = {
         "tensor_shape": (2, "Shape"),
         "tensor_content": (4, "bytes"),
         "float_val": (5, "bytes"),
-        "int_val": (7, "bytes"),
         "string_val": (8, ["bytes"]),
     },
     "NamedTensor": {"key": (1, "string"), "value": (2, "Tensor")},
@@ -78,19 +77,18 @@ def write_log(request: bytes) -> bytes:
 
 
 def read_response(content: bytes) -> tuple[int, dict[str, np.ndarray]]:
-    """The model version and the uint8, float32 or string outputs of a `PredictResponse`."""
+    """The model version and the float32 or string outputs of a `PredictResponse`."""
     response = _CLASSES["PredictResponse"].FromString(content)
-    return response.model_spec.version.value, {output.key: _read_tensor(output.value) for output in response.outputs}
+    return response.model_spec.version.value, {output.key: _as_array(output.value) for output in response.outputs}
 
 
-def _read_tensor(tensor: Any) -> np.ndarray:
+def read_tensor(content: bytes) -> np.ndarray:
+    """The array in a serialised `TensorProto`."""
+    return _as_array(_CLASSES["Tensor"].FromString(content))
+
+
+def _as_array(tensor: Any) -> np.ndarray:
     dtype, shape = _DTYPE_NAMES[tensor.dtype], [dim.size for dim in tensor.tensor_shape.dim]
     if dtype == "object":
         return np.array(list(tensor.string_val), object).reshape(shape)
-    if content := tensor.tensor_content or tensor.float_val:
-        return np.frombuffer(content, dtype).reshape(shape)
-    # The varint of a value below 256 is that value's byte, followed by a 1 if it is 128 or more.
-    varints = np.frombuffer(tensor.int_val, "uint8")
-    starts = np.ones(len(varints), bool)
-    np.less(varints[:-1], 128, out=starts[1:])
-    return varints[starts].reshape(shape)
+    return np.frombuffer(tensor.tensor_content or tensor.float_val, dtype).reshape(shape)

@@ -1,0 +1,84 @@
+"""The signatures of an exported model, in standard TensorFlow operations."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from ..layers.base import Tensor
+from . import contract
+from .checks import after, check_size
+from .contract import MAX_PIXELS, Manifest
+from .jpeg_file import decode_jpeg
+from .tiles import TiledRestorer, trace
+
+# The default level takes longer than restoring does.
+_PNG_COMPRESSION = 1
+
+
+def signatures(manifest: Manifest, exact: TiledRestorer, bfloat16: TiledRestorer | None) -> dict[str, Any]:
+    """Each signature's concrete function, by name."""
+    traced = {
+        contract.MANIFEST: _manifest_signature(manifest),
+        contract.PIXELS: _pixel_signature(exact, manifest.digest, "uint8"),
+    }
+    for suffix, restorer in (("", exact), (contract.IN_BFLOAT16, bfloat16)):
+        if restorer is not None:
+            traced[contract.PACKED + suffix] = _pixel_signature(restorer, manifest.digest, "uint8", packed=True)
+            traced[contract.FLOAT + suffix] = _pixel_signature(restorer, manifest.digest, "float32")
+    if manifest.card.kind == "jpeg":
+        traced[contract.JPEG] = _jpeg_signature(exact)
+    return traced
+
+
+def _manifest_signature(manifest: Manifest) -> Any:
+    def describe(ask: Tensor) -> dict[str, Tensor]:
+        # A server that batches needs an input, and an output of the same length.
+        return {"manifest": tf.fill(tf.shape(ask), manifest.to_json())}
+
+    return trace(describe, ask=tf.TensorSpec([None], "int32", "ask"))
+
+
+def _pixel_signature(restorer: TiledRestorer, digest: str, dtype: str, *, packed: bool = False) -> Any:
+    def restore_pixels(pixels: Tensor, **parameters: Tensor) -> dict[str, Tensor]:
+        pixels = _checked(pixels, parameters, restorer)
+        batch = tf.shape(pixels)[0]
+
+        def restore_one(index: Tensor) -> Tensor:
+            restored = restorer(pixels[index], {name: values[index] for name, values in parameters.items()})
+            return tf.io.serialize_tensor(restored) if packed else restored
+
+        restored = _for_each(restore_one, tf.range(batch), tf.string if packed else pixels.dtype)
+        return {"restored_bytes" if packed else "restored": restored, "digest": tf.fill([batch], digest)}
+
+    return trace(restore_pixels, pixels=tf.TensorSpec([None] * 4, dtype, "pixels"), **restorer.parameter_specs(None))
+
+
+def _jpeg_signature(restorer: TiledRestorer) -> Any:
+    def restore_one(content: Tensor) -> Tensor:
+        return tf.io.encode_png(restorer(*decode_jpeg(content)), _PNG_COMPRESSION)
+
+    def restore_files(jpeg_bytes: Tensor) -> dict[str, Tensor]:
+        return {"png_bytes": _for_each(restore_one, jpeg_bytes, tf.string)}
+
+    return trace(restore_files, jpeg_bytes=tf.TensorSpec([None], "string", "jpeg_bytes"))
+
+
+def _for_each(function: Callable[[Tensor], Tensor], batch: Tensor, dtype: tf.DType) -> Tensor:
+    """One image at a time: that bounds the memory, and a lone image's parameters fold into the network's weights."""
+    return tf.map_fn(function, batch, parallel_iterations=1, fn_output_signature=dtype)
+
+
+def _checked(pixels: Tensor, parameters: dict[str, Tensor], restorer: TiledRestorer) -> Tensor:
+    batch, height, width, bands = tf.unstack(tf.shape(pixels), 4)
+    taken = " or ".join(map(str, restorer.bands))
+    pixels = after(pixels, tf.reduce_any(bands == restorer.bands), f"This model takes {taken} bands.", bands)
+    pixels = check_size(pixels, height, width)
+    total = tf.reduce_prod(tf.cast([batch, height, width], "int64"))
+    pixels = after(pixels, (total > 0) & (total <= MAX_PIXELS), f"A batch has 1 to {MAX_PIXELS:,} pixels.", total)
+    for name, values in parameters.items():
+        rows = tf.shape(values)[0]
+        pixels = after(pixels, rows == batch, f"{name} must have one row for each image of the batch.", rows)
+    if "tables" in parameters:
+        pixels = after(pixels, tf.reduce_all(parameters["tables"] > 0), "Every step of the tables must be above 0.")
+    return pixels
