@@ -8,11 +8,13 @@ it takes the real server's flags. It has no batching queue, and of the REST API 
 import argparse
 import base64
 import json
+import os
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +28,10 @@ import tensorflow as tf
 from google.protobuf.internal.encoder import _VarintBytes
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2, prediction_service_pb2_grpc
 
+# gRPC reads this once, and in this process the server starts before the client, which would set it.
+os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 REAL_SERVER = shutil.which("tensorflow_model_server")
+_TLS_FIELDS = "server_key", "server_cert", "custom_ca"
 _STATUS = {status.value[0]: status for status in grpc.StatusCode}
 
 
@@ -85,45 +90,51 @@ def fill_typed_fields(tensor, array):
 
 
 class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
-    """Serves the newest two versions in each of `models`, a dict of name to base path, inside this process.
+    """Serves the newest two versions in a folder, inside this process.
 
-    `before` is called with each pixel request and its context, so that a test can watch, delay or fail it.
+    `tls` is the PEM text of (key, certificate, the authority of clients or None). `before` is called with each pixel
+    request and its context, so that a test can watch, delay or fail it.
     """
 
-    def __init__(self, models, port=0, *, max_message=2**31 - 1, credentials=None, rest_port=None):
-        self.models, self.port, self.rest_port = models, port, rest_port
-        self.max_message, self.credentials = max_message, credentials
+    def __init__(self, name, folder, *, port=0, rest_port=0, max_message=2**31 - 1, tls=None):
+        self.name, self.folder, self.port, self.rest_port = name, Path(folder), port, rest_port
+        self.max_message, self.tls = max_message, tls
         self.before = lambda request, context: None
         self._server = self._rest = None
+        self._awake = threading.Event()
 
     def start(self):
         options = [("grpc.max_receive_message_length", self.max_message), ("grpc.so_reuseport", 0)]
         self._server = grpc.server(ThreadPoolExecutor(16), options=options)
         prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(self, self._server)
         address = f"127.0.0.1:{self.port}"
-        secure = self.credentials is not None
-        self.port = (
-            self._server.add_secure_port(address, self.credentials)
-            if secure
-            else self._server.add_insecure_port(address)
-        )
+        if self.tls:
+            key, certificate, clients = (text and text.encode() for text in self.tls)
+            credentials = grpc.ssl_server_credentials([(key, certificate)], clients, bool(clients))
+            self.port = self._server.add_secure_port(address, credentials)
+        else:
+            self.port = self._server.add_insecure_port(address)
+        self._awake.set()
         self._server.start()
-        if self.rest_port is not None:
-            self._rest = ThreadingHTTPServer(("127.0.0.1", self.rest_port), _RestHandler)
-            self._rest.stand_in, self.rest_port = self, self._rest.server_port
-            threading.Thread(target=self._rest.serve_forever, args=(0.01,), daemon=True).start()
+        self._rest = ThreadingHTTPServer(("127.0.0.1", self.rest_port), _RestHandler)
+        self._rest.stand_in, self.rest_port = self, self._rest.server_port
+        threading.Thread(target=self._rest.serve_forever, args=(0.05,), daemon=True).start()
         return self
+
+    def freeze(self):
+        self._awake.clear()
 
     def stop(self):
         if self._server:
-            self._server.stop(None).wait()
-        if self._rest:
+            stopped = self._server.stop(None)
+            self._awake.set()
+            stopped.wait()
             self._rest.shutdown()
             self._rest.server_close()
         self._server = self._rest = None
 
     def servable(self, name, version):
-        folders = Path(self.models[name]).iterdir() if name in self.models else []
+        folders = self.folder.iterdir() if name == self.name else []
         loaded = dict(sorted((int(folder.name), folder) for folder in folders if folder.name.isdigit())[-2:])
         chosen = max(loaded, default=None) if version is None else version
         if chosen not in loaded:
@@ -133,6 +144,7 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
 
     def Predict(self, request, context):
         spec = request.model_spec
+        self._awake.wait()
         if "pixels" in request.inputs:
             self.before(request, context)
         try:
@@ -186,11 +198,20 @@ class Process:
     The real server listens on every interface, and has no flag that says otherwise.
     """
 
-    def __init__(self, name, folder, program=None, *flags):
+    def __init__(self, name, folder, *, program=REAL_SERVER, max_message=None, tls=None):
         self.name, self.port, self.rest_port = name, free_port(), free_port()
+        self._files, folder = tempfile.TemporaryDirectory(), Path(folder).resolve()
+        flags = {"port": self.port, "rest_api_port": self.rest_port, "model_name": name, "model_base_path": folder}
+        if (folder / "batching.config").exists():
+            flags |= {"enable_batching": "true", "batching_parameters_file": folder / "batching.config"}
+        if max_message:
+            flags["grpc_channel_arguments"] = f"grpc.max_receive_message_length={max_message}"
+        if tls:
+            fields = dict(zip(_TLS_FIELDS, tls, strict=True)) | {"client_verify": bool(tls[2])}
+            flags["ssl_config_file"] = path = Path(self._files.name, "ssl.config")
+            path.write_text("".join(f"{key}: {json.dumps(value)}\n" for key, value in fields.items() if value))
         self.command = [program] if program else [sys.executable, __file__]
-        self.command += [f"--port={self.port}", f"--rest_api_port={self.rest_port}", *flags]
-        self.command += [f"--model_name={name}", f"--model_base_path={Path(folder).resolve()}"]
+        self.command += [f"--{flag}={value}" for flag, value in flags.items()]
         self._process = None
 
     def start(self):
@@ -220,14 +241,24 @@ def free_port():
         return probe.getsockname()[1]
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, default=8500)
-    parser.add_argument("--rest_api_port", type=int)
+    parser.add_argument("--rest_api_port", type=int, default=8501)
     parser.add_argument("--model_name", required=True)
     parser.add_argument("--model_base_path", required=True)
+    parser.add_argument("--grpc_channel_arguments", default=f"grpc.max_receive_message_length={2**31 - 1}")
+    parser.add_argument("--ssl_config_file", type=Path)
     flags, _ = parser.parse_known_args()
-    server = StandIn({flags.model_name: flags.model_base_path}, flags.port, rest_port=flags.rest_api_port)
+    server = StandIn(flags.model_name, flags.model_base_path, port=flags.port, rest_port=flags.rest_api_port)
+    server.max_message = int(flags.grpc_channel_arguments.removeprefix("grpc.max_receive_message_length="))
+    if flags.ssl_config_file:
+        fields = dict(line.split(": ", 1) for line in flags.ssl_config_file.read_text().splitlines())
+        server.tls = [json.loads(fields.get(key, "null")) for key in _TLS_FIELDS]
     server.servable(flags.model_name, None)[1].warm_up()
     server.start()
     threading.Event().wait()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,5 +1,6 @@
 """Reading the URL of a served model."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,7 +71,9 @@ def parse_address(url: str, **options: Any) -> Address:
 
 def _check_option(key: str, value: Any) -> Any:
     if key in _FILES:
-        return Path(value).expanduser().absolute()
+        if isinstance(value, bytes) or not str(value).isprintable():
+            raise ArgumentError(f"{key} is the path of a PEM file, not its content.")
+        return Path(os.path.expanduser(value)).absolute()  # noqa: PTH111 - Path's raises for an unknown user
     if key not in _NUMBERS:
         raise ArgumentError(f"The options of a served model are {', '.join([*_NUMBERS, *_FILES])}. Received: {key!r}")
     kind, low, high = _NUMBERS[key]

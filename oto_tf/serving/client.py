@@ -2,11 +2,11 @@
 
 import os
 import threading
-import time
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from ..geometry import Box
 from ..restoring import chunk_side
 from . import contract
 from .address import Address, parse_address
-from .connection import MAX_MESSAGE_BYTES, Connection, ServingError
+from .connection import MAX_MESSAGE_BYTES, Connection, ServingError, TooLargeError
 from .contract import MAX_PIXELS, MAX_SIDE, Manifest
 
 # A wrong address should be reported soon; only a job under way is worth a long wait.
@@ -124,9 +124,9 @@ class ServedEngine:
         """No call tells what processor a server has, so this times both precisions on a blank tile."""
 
         def seconds(side: int, suffix: str) -> float:
-            start = time.perf_counter()
+            start = perf_counter()
             self._run_in_pieces(np.zeros((side, side, like.shape[-1]), like.dtype), parameters, suffix)
-            return time.perf_counter() - start
+            return perf_counter() - start
 
         side = chunk_side(self.model) // 2
         # The first call of a signature also optimises its graph.
@@ -141,10 +141,9 @@ class ServedEngine:
         if fits or not halves:
             try:
                 return self._request(pixels, parameters, suffix)
-            except ServingError as error:
-                if error.status != "RESOURCE_EXHAUSTED" or not halves:
+            except TooLargeError:
+                if not halves:
                     raise
-                # The server, or a proxy before it, has a lower limit than ours.
                 self._max_bytes = min(self._max_bytes, pixels.nbytes * 3 // 4)
         result = np.empty_like(pixels)
         for half in halves:

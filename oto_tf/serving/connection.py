@@ -1,6 +1,7 @@
 """One gRPC channel to a served model: time-outs, retries and one-line errors."""
 
 import logging
+import os
 import random
 import re
 import threading
@@ -22,7 +23,8 @@ MAX_MESSAGE_BYTES = 64 * 2**20
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 8.0
 _Status = grpc.StatusCode
 # Restoring changes nothing on the server, so asking again is safe; these are the failures that it may mend.
-_TRANSIENT = {_Status.UNAVAILABLE, _Status.CANCELLED, _Status.DEADLINE_EXCEEDED}
+_TRANSIENT = {_Status.UNAVAILABLE, _Status.CANCELLED, _Status.DEADLINE_EXCEEDED, _Status.RESOURCE_EXHAUSTED}
+_TOO_LARGE = re.compile("larger than max|too large|OOM|[Oo]ut of memory")
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
 _log = logging.getLogger("oto_tf.serving")
 
@@ -33,6 +35,10 @@ class ServingError(OtoError):
     def __init__(self, message: str, status: str | None = None) -> None:
         super().__init__(message)
         self.status = status
+
+
+class TooLargeError(ServingError):
+    """A message is larger than the server, or a proxy before it, takes or has memory for."""
 
 
 class Connection:
@@ -46,7 +52,6 @@ class Connection:
     def __init__(self, address: Address, *, seen: bool) -> None:
         self.address, self.seen = address, seen
         self._channel = _open_channel(address)
-        self._predict = self._channel.unary_unary(PREDICT)
         self._slots = threading.Semaphore(address.in_flight)
         self._last_defeat: ServingError | None = None
 
@@ -72,12 +77,16 @@ class Connection:
                 if (defeat := self._last_defeat) and defeat is not earlier_defeat:
                     raise ServingError(str(defeat), defeat.status)
                 try:
-                    return self._predict(request, timeout=self.address.timeout)
+                    return self._channel.unary_unary(PREDICT)(request, timeout=self.address.timeout)
                 except grpc.RpcError as error:
                     status, problem = error.code(), self._describe(error.code(), error.details() or "")
+                if status == _Status.RESOURCE_EXHAUSTED and _TOO_LARGE.search(problem):
+                    raise TooLargeError(problem, status.name)
                 if status not in _TRANSIENT and not (self.seen and status == _Status.NOT_FOUND):
                     raise ServingError(problem, status.name)
-                timeouts += status == _Status.DEADLINE_EXCEEDED
+                if status == _Status.DEADLINE_EXCEEDED:
+                    # The connection may have died without a word, as when a firewall forgets it.
+                    timeouts, self._channel = timeouts + 1, _open_channel(self.address)
                 # A second time-out means a slow server, which more requests would only slow further.
                 if retries == self.address.retries or timeouts == 2:
                     tries = f" Tried {retries + 1} times." if retries else ""
@@ -91,14 +100,15 @@ class Connection:
     def _describe(self, status: grpc.StatusCode, details: str) -> str:
         address, reason = self.address, _essence(details)
         if status == _Status.DEADLINE_EXCEEDED:
-            return f"{address} did not answer within {address.timeout:g} s; the URL's timeout option allows longer."
+            advice = " If it is only slow, add ?timeout=SECONDS to its URL." if self.seen else ""
+            return f"{address} did not answer within {address.timeout:g} s.{advice}"
         if status == _Status.NOT_FOUND and address.version is not None:
             return f"The server at {address.target} does not serve version {address.version} of {address.name!r}."
         if status == _Status.NOT_FOUND:
             return f"The server at {address.target} has no model named {address.name!r}, or is still loading it."
         if status == _Status.UNIMPLEMENTED and "Method" in details:
             return f"The server at {address.target} is not TF Serving: it has no Predict method."
-        if status in _TRANSIENT:
+        if status in (_Status.UNAVAILABLE, _Status.CANCELLED):
             down = self.seen or re.search("refused|resol|address lookup|unreachable", details, re.IGNORECASE)
             tls = "and does its certificate chain to the ca option" if address.secure else "without TLS"
             return f"{address} is unavailable: {reason}." + ("" if down else f" Is that its gRPC port, {tls}?")
@@ -109,11 +119,14 @@ def _essence(details: str) -> str:
     """A status message without TensorFlow's and gRPC's wrapping, on one line."""
     if assertion := re.search(r"assertion failed: \[(.*)\]", details):
         details = assertion[1]
+    details = re.sub(r"UNKNOWN: |ipv[46]:\S+: |SSL_ERROR_SSL: \S+ routines:OPENSSL_internal:|: OK$", "", details)
     details = re.sub(r"\[*\{\{.*?\}\}\]*", "", details.rpartition("last error: ")[2])
     return " ".join("".join(c if c.isprintable() else " " for c in details).split())[:300].rstrip(".")
 
 
 def _open_channel(address: Address) -> grpc.Channel:
+    # gRPC would print a log line for each fault that we report in words.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     options = {
         "grpc.max_receive_message_length": MAX_MESSAGE_BYTES + 2**20,
         # gRPC's own pause before it reconnects grows to two minutes, and is shared between channels.

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..codecs.jpeg import MODES
 from ..layers.base import Tensor
 from . import contract
 from .checks import after, check_size
@@ -79,6 +80,11 @@ def _checked(pixels: Tensor, parameters: dict[str, Tensor], restorer: TiledResto
     for name, values in parameters.items():
         rows = tf.shape(values)[0]
         pixels = after(pixels, rows == batch, f"{name} must have one row for each image of the batch.", rows)
-    if "tables" in parameters:
-        pixels = after(pixels, tf.reduce_all(parameters["tables"] > 0), "Every step of the tables must be above 0.")
+        if values.dtype.is_floating:
+            pixels = after(pixels, tf.reduce_all(tf.math.is_finite(values)), f"{name} must be finite.")
+    if restorer.restorer.kind == "jpeg":
+        tables, mode = parameters["tables"], parameters["mode"]
+        pixels = after(pixels, tf.reduce_all(tables > 0), "Every step of the tables must be above 0.")
+        known = tf.reduce_all((mode >= 0) & (mode < len(MODES)))
+        pixels = after(pixels, known, f"mode is an index from 0 to {len(MODES) - 1}, into {', '.join(MODES)}.")
     return pixels
