@@ -101,7 +101,7 @@ def open_bytes(source: str | os.PathLike[str]) -> BinaryIO:
 
 
 @cache
-def _gdal() -> ctypes.CDLL:
+def gdal_library() -> ctypes.CDLL:
     """The GDAL that rasterio is linked to. rasterio does not wrap its file functions."""
     library, handle, size = ctypes.CDLL(rasterio._base.__file__), ctypes.c_void_p, ctypes.c_uint64
     for name, result, arguments in (
@@ -119,7 +119,7 @@ def _gdal() -> ctypes.CDLL:
 class _VirtualFile(io.RawIOBase):
     def __init__(self, name: str) -> None:
         with settings():
-            self.handle = _gdal().VSIFOpenL(name.encode(), b"rb")
+            self.handle = gdal_library().VSIFOpenL(name.encode(), b"rb")
         if not self.handle:
             raise SourceError(f"{name} cannot be opened.")
 
@@ -130,16 +130,18 @@ class _VirtualFile(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        return int(_gdal().VSIFReadL((ctypes.c_char * len(buffer)).from_buffer(buffer), 1, len(buffer), self.handle))
+        return int(
+            gdal_library().VSIFReadL((ctypes.c_char * len(buffer)).from_buffer(buffer), 1, len(buffer), self.handle)
+        )
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         # GDAL's offsets have no sign, so only absolute ones can go backwards.
-        _gdal().VSIFSeekL(self.handle, 0, whence)
-        position = _gdal().VSIFTellL(self.handle) + offset
-        _gdal().VSIFSeekL(self.handle, position, os.SEEK_SET)
+        gdal_library().VSIFSeekL(self.handle, 0, whence)
+        position = gdal_library().VSIFTellL(self.handle) + offset
+        gdal_library().VSIFSeekL(self.handle, position, os.SEEK_SET)
         return int(position)
 
     def close(self) -> None:
         if self.handle and not self.closed:
-            _gdal().VSIFCloseL(self.handle)
+            gdal_library().VSIFCloseL(self.handle)
         super().close()

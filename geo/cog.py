@@ -1,5 +1,6 @@
 """Writing the Cloud Optimized GeoTIFF."""
 
+import ctypes
 import logging
 import os
 import threading
@@ -14,12 +15,13 @@ import rasterio.shutil
 from rasterio.enums import ColorInterp
 
 from . import handles
-from .access import GDAL_ERRORS, cause_of, no_georeferencing_warning, open_raster, settings
+from .access import GDAL_ERRORS, cause_of, gdal_library, no_georeferencing_warning, open_raster, settings
 from .errors import DestinationError
 from .raster import Raster
 
 _TAKE_A_PREDICTOR = ("ZSTD", "DEFLATE", "LZW")
 _ONLY_8_BITS = ("JPEG", "WEBP")
+_DOMAINS_ALWAYS_COPIED = ("", "RPC", "IMD", "COLOR_PROFILE", "xml:XMP")
 _CACHE = 64 * 2**20
 # GDAL would compress the overviews in its temporary file only to decompress them again, which doubles the time.
 _WRITING = {"COG_TMP_COMPRESSION": "NONE", "GTIFF_DIRECT_IO": "YES"}
@@ -79,15 +81,26 @@ def _complaints() -> Iterator[list[str]]:
 
 
 def write(vrt: Path, options: Mapping[str, str]) -> Path:
-    """Copies a VRT to a new COG beside it, and returns its path once it is whole and on the disk."""
-    target = vrt.with_name(f"{uuid.uuid4().hex}.tif")
+    """Copies a VRT to a new COG beside it, and returns its path once it is whole and on the disk.
+
+    Raises:
+        OSError: A write failed.
+    """
+    target, root = vrt.with_name(f"{uuid.uuid4().hex}.tif"), fromstring(vrt.read_bytes())
+    # Asked for every metadata domain, GDAL 3.10 drops the bands' plain tags. If there are any, the unusual
+    # domains go into a sidecar.
+    has_band_tags = any(not tags.get("domain") and len(tags) for tags in root.findall("VRTRasterBand/Metadata"))
     done: Future[None] = Future()
 
     def copy() -> None:
         try:
-            with settings(**_WRITING), handles.cache_of(_CACHE), open_raster(vrt) as source:
-                rasterio.shutil.copy(source, target, driver="COG", COPY_SRC_MDD="YES", **options)
-            _check_whole(target)
+            with settings(**_WRITING), handles.cache_of(_CACHE), open_raster(vrt) as source, _write_errors_raised():
+                domains = "AUTO" if has_band_tags else "YES"
+                rasterio.shutil.copy(source, target, driver="COG", **{"COPY_SRC_MDD": domains, **options})
+            if has_band_tags:
+                _write_sidecar(root, target)
+            with target.open("r+b") as file:
+                os.fsync(file.fileno())
             done.set_result(None)
         except BaseException as error:
             done.set_exception(error)
@@ -98,11 +111,30 @@ def write(vrt: Path, options: Mapping[str, str]) -> Path:
     return target
 
 
-def _check_whole(path: Path) -> None:
-    """A write that fails as GDAL closes the file raises nothing, so the last tile of each layer is read back."""
-    with path.open("r+b") as file:
-        os.fsync(file.fileno())
-    with open_raster(path) as result:
-        window = (result.height - 1, result.height), (result.width - 1, result.width)
-        result.read(window=window)
-        result.read_masks(1, window=window)
+def _write_sidecar(root: Element, target: Path) -> None:
+    if unusual := [tags for tags in root.findall("Metadata") if tags.get("domain", "") not in _DOMAINS_ALWAYS_COPIED]:
+        path = target.with_name(f"{target.name}.aux.xml")
+        sidecar = fromstring(path.read_bytes()) if path.exists() else Element("PAMDataset")
+        sidecar.extend(unusual)
+        path.write_bytes(tostring(sidecar, encoding="utf-8", xml_declaration=False))
+
+
+_failed_writes: list[None] = []
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p)
+def _on_tiff_error(module: bytes | None, message: bytes, arguments: int) -> None:
+    if module in (b"_tiffWriteProc", b"_tiffSeekProc"):
+        _failed_writes.append(None)
+
+
+@contextmanager
+def _write_errors_raised() -> Iterator[None]:
+    """libtiff prints a failed write to the terminal, and GDAL may then close the broken file without an error."""
+    gdal_library().TIFFSetErrorHandler(_on_tiff_error)
+    before = len(_failed_writes)
+    try:
+        yield
+    finally:
+        if len(_failed_writes) > before:
+            raise OSError("a write failed: no space left, or a limit on the file's size")

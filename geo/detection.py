@@ -12,15 +12,16 @@ from rasterio.io import DatasetReader
 from oto_tf.codecs import JPEG, Codec
 from oto_tf.geometry import Box, Point
 
-from . import jpeg2000_header, jpeg_header
+from . import jpeg2000_header, jpeg_header, nitf
 from .access import is_virtual, open_bytes
 from .errors import SourceError
 from .jpeg_header import JpegHeader, JpegHeaderError
 from .tile_stores import read_tile_store
 
 _RGB = {ColorInterp.red, ColorInterp.green, ColorInterp.blue}
-_SUBSAMPLINGS = {(2, 2): "420", (2, 1): "422", (1, 1): "444"}
-_LOSSY_FORMATS = {"ECW": "ECW", "MrSID": "MrSID", "AVIF": "AVIF", "HEIF": "HEIF"}
+# The rare 4:4:0, 4:1:1 and 4:1:0 take the mode that leaves as many chroma samples, or the nearest to it.
+_SUBSAMPLINGS = {(1, 1): "444", (2, 1): "422", (1, 2): "422", (2, 2): "420", (4, 1): "420", (4, 2): "420"}
+_LOSSY_FORMATS = ("ECW", "MrSID", "AVIF", "HEIF")
 _SAMPLED_BLOCKS = 8
 _NITF_SEARCH = 2**20
 
@@ -91,7 +92,7 @@ def _from_headers(headers: Sequence[JpegHeader], dataset: DatasetReader, convert
         luma, *chroma = first.sampling
         ratio = tuple(a / b for a, b in zip(luma, chroma[0], strict=True)) if all(chroma[0]) else None
         if ratio not in _SUBSAMPLINGS or chroma[0] != chroma[1]:
-            return Evidence(reason="its JPEG chroma subsampling is not 4:2:0, 4:2:2 or 4:4:4")
+            return Evidence(reason="its JPEG chroma has an unusual subsampling")
         return Evidence(JPEG(mode=_SUBSAMPLINGS[ratio], tables=[steps[0], steps[1:].min(axis=0)], bits=first.bits))
     if len(set(first.sampling)) > 1:
         return Evidence(reason="its JPEG bands differ in their sampling")
@@ -124,9 +125,12 @@ def _block_offsets(dataset: DatasetReader) -> Iterator[int]:
 
 
 def _nitf(dataset: DatasetReader) -> Evidence:
-    with open_bytes(re.sub(r"^NITF_IM:\d+:", "", dataset.name)) as file:
-        segment = re.match(r"NITF_IM:(\d+):", dataset.name)
-        start, _ = jpeg2000_header.nitf_image(file, int(segment[1]) if segment else 0, file.seek(0, io.SEEK_END))
+    name, image = nitf.split_name(dataset.name)
+    with open_bytes(name) as file:
+        try:
+            start, _ = nitf.image_span(file, image)
+        except ValueError as error:
+            raise JpegHeaderError(f"its NITF header does not say where: {error}") from None
         file.seek(start)
         # Fill bytes may come before the first block's stream.
         file.seek(start + max(file.read(_NITF_SEARCH).find(b"\xff\xd8\xff"), 0))

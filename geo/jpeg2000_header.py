@@ -1,7 +1,6 @@
 """Reads the main header of a JPEG 2000 codestream (ITU-T T.800, annexes A and I), bare, in a JP2 or in a NITF."""
 
 import io
-import re
 import struct
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -11,13 +10,12 @@ from rasterio.io import DatasetReader
 from oto_tf.codecs import JPEG2000
 from oto_tf.errors import OtoError
 
+from . import nitf
 from .access import open_bytes
 
 _START = b"\xff\x4f\xff\x51"  # SOC, then SIZ
 _COD, _SOT = 0xFF52, 0xFF90
 _JP2_SIGNATURE = b"\x00\x00\x00\x0cjP  "
-_NITF_SIGNATURES = (b"NITF02.10", b"NSIF01.00")
-_NITF_HEADER_LENGTH_AT = 354
 _MAX_PARTS = 10_000  # Boxes or marker segments before the one that we want. Real files have a handful.
 
 
@@ -82,15 +80,9 @@ def read_header(dataset: DatasetReader) -> Codestream | None:
     in_nitf = dataset.driver == "NITF" and dataset.tags().get("NITF_IC") in ("C8", "M8")
     if not in_nitf and not dataset.driver.startswith("JP2"):
         return None
-    segment = re.fullmatch(r"NITF_IM:(\d+):(.*)", dataset.name, re.DOTALL)
-    with open_bytes(segment[2] if segment else dataset.name) as file:
-        return parse(file, int(segment[1]) if segment else 0)
-
-
-def detect(dataset: DatasetReader) -> JPEG2000 | None:
-    """The codec of an open raster, not yet measured, or None if it is not JPEG 2000."""
-    header = read_header(dataset)
-    return header and header.codec
+    name, image = nitf.split_name(dataset.name)
+    with open_bytes(name) as file:
+        return parse(file, image)
 
 
 def parse(file: BinaryIO, image: int = 0) -> Codestream:
@@ -101,8 +93,8 @@ def parse(file: BinaryIO, image: int = 0) -> Codestream:
     """
     start, stop = 0, file.seek(0, io.SEEK_END)
     try:
-        if _read(file, 0, 9) in _NITF_SIGNATURES:
-            start, stop = nitf_image(file, image, stop)
+        if _read(file, 0, 9) in nitf.SIGNATURES:
+            start, stop = nitf.image_span(file, image)
         if _read(file, start, 8) == _JP2_SIGNATURE:
             start, stop = _codestream_box(file, start, stop)
         return _main_header(file, start, stop)
@@ -113,22 +105,6 @@ def parse(file: BinaryIO, image: int = 0) -> Codestream:
 def _read(file: BinaryIO, position: int, length: int) -> bytes:
     file.seek(position)
     return file.read(length)
-
-
-def nitf_image(file: BinaryIO, image: int, size: int) -> tuple[int, int]:
-    """The span of an image's data. The file header lists the length of each subheader and each image, as digits."""
-    fields = _read(file, _NITF_HEADER_LENGTH_AT, 9 + 16 * (image + 1))
-    stop, count = int(fields[:6]), int(fields[6:9])
-    if image >= count:
-        raise ValueError(f"the NITF has {count} images")
-    for at in range(9, 9 + 16 * (image + 1), 16):
-        start = stop + int(fields[at : at + 6])
-        stop = start + int(fields[at + 6 : at + 16])
-    if not 0 <= start < size:
-        raise ValueError("the image lies outside the NITF")
-    if _read(file, start, 4) not in (_START, _JP2_SIGNATURE[:4]):  # A table of masked blocks, which gives its length.
-        start += int.from_bytes(_read(file, start, 4))
-    return start, min(stop, size)
 
 
 def _codestream_box(file: BinaryIO, start: int, stop: int) -> tuple[int, int]:

@@ -3,8 +3,10 @@
 from functools import cache
 from importlib.resources import files
 
+import geopandas
 import numpy as np
 import rasterio
+import shapely
 from rasterio.transform import from_origin
 
 CRS = "EPSG:32611"
@@ -45,3 +47,9 @@ def gap(first, second):
     """The largest difference between two images."""
     assert first.shape == second.shape
     return np.abs(first.astype(float) - second).max()
+
+
+def area(*polygons, transform=TRANSFORM):
+    """Polygons given as (column, row) points."""
+    shapes = [shapely.Polygon([transform * point for point in polygon]) for polygon in polygons]
+    return geopandas.GeoDataFrame(geometry=shapes, crs=CRS)

@@ -102,7 +102,7 @@ class JPEG(Codec):
         return next((q for q in range(100, 0, -1) if standard_tables(q)[:used] == tables[:used]), None)
 
     def __str__(self) -> str:
-        level = "" if self.tables is None else f":{self.quality or 'custom'}"
+        level = "" if self.tables is None else f":{self.quality or _libjpeg9_quality(self.tables) or 'custom'}"
         return f"jpeg{level},mode={self.mode}" + (",bits=12" if self.bits == 12 else "")
 
     def __repr__(self) -> str:
@@ -165,6 +165,13 @@ class JPEG(Codec):
         if self.tables is None:
             raise ArgumentError("This needs one JPEG quality, as in jpeg:75; only training takes the whole range.")
         return self.tables
+
+
+@cache
+def _libjpeg9_quality(tables: tuple[Table, Table]) -> int | None:
+    """IJG libjpeg 9 uses the standard tables, except that chroma's first step is luma's."""
+    qualities = ((quality, *standard_tables(quality)) for quality in range(100, 0, -1))
+    return next((quality for quality, luma, chroma in qualities if tables == (luma, (luma[0], *chroma[1:]))), None)
 
 
 def _round_trip(pixels: np.ndarray, **options: Any) -> np.ndarray:

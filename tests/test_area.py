@@ -1,0 +1,97 @@
+import geopandas
+import numpy as np
+import pytest
+import rasterio
+import rasterio.features
+import shapely
+from rasterio.rpc import RPC
+from scenes import CRS, TRANSFORM, YCBCR, area, gap, read, scene, write
+
+from oto_tf import OtoError, geo
+from oto_tf.geo.raster import Raster
+
+TRIANGLE = [(21.2, 13.3), (130.6, 40.1), (60.7, 110.9)]
+
+
+@pytest.fixture
+def source(tmp_path):
+    return write(tmp_path / "in.tif", scene(), **YCBCR)
+
+
+def check(source, aoi, truth, **options):
+    full = read(geo.restore(source, source.with_name("full.tif"), overwrite=True).destination)
+    geo.restore(source, source.with_name("part.tif"), aoi=aoi, overwrite=True, **options)
+    with rasterio.open(source) as whole, rasterio.open(source.with_name("part.tif")) as part:
+        inside = rasterio.features.geometry_mask(truth.geometry, whole.shape, whole.transform, invert=True)
+        left, top = (round(value) for value in ~whole.transform * (part.transform.c, part.transform.f))
+        crop = np.s_[top : top + part.height, left : left + part.width]
+        assert inside[crop].sum() == inside.sum() > 0
+        valid = inside[crop] & (whole.dataset_mask()[crop] > 0)
+        np.testing.assert_array_equal(part.dataset_mask() > 0, valid)
+        assert gap(part.read().transpose(1, 2, 0)[valid], full[crop][valid]) <= 1
+        return top, left, *part.shape
+
+
+@pytest.mark.parametrize(("name", "crs"), [("a.geojson", 4326), ("a.gpkg", 3857), ("a.shp", CRS), (None, 4326)])
+def test_cropped_masked_and_equal_to_the_full_run(name, crs, source, tmp_path):
+    aoi = area(TRIANGLE).to_crs(crs)
+    if name:
+        aoi.to_file(aoi := tmp_path / name)
+    assert check(source, aoi, area(TRIANGLE), chunk=32) == (13, 21, 98, 110)
+
+
+@pytest.mark.parametrize("marking", ["nodata", "alpha", "mask"])
+def test_the_outside_is_marked_as_the_source_marks_it(marking, tmp_path):
+    pixels, half = scene(bands=4 if marking == "alpha" else 3), np.tri(128, 160, dtype=bool)
+    pixels[..., 3:] = 255 * half[..., None]
+    options = {"nodata": {"nodata": 255}, "alpha": {"alpha": "yes"}, "mask": {"mask": half}}[marking]
+    source = write(tmp_path / "in.tif", pixels, compress="jpeg", **options)
+    check(source, area(TRIANGLE), area(TRIANGLE), chunk=16)
+
+
+def test_rotation_and_rpcs_follow_the_crop(tmp_path):
+    rotated, ones = TRANSFORM * rasterio.Affine.rotation(30), [1.0] + [0.0] * 19
+    rpcs = RPC(1, 2, 3, 4, ones, ones, 50, 6, 7, 8, ones, ones, 90, 10)
+    source = write(tmp_path / "in.tif", scene(), transform=rotated, rpcs=rpcs, **YCBCR)
+    aoi = area(TRIANGLE, transform=rotated)
+    assert check(source, aoi.to_crs(4326), aoi) == (13, 21, 98, 110)
+    with rasterio.open(tmp_path / "part.tif") as part:
+        assert (part.rpcs.line_off, part.rpcs.samp_off) == (50 - 13, 90 - 21)
+
+
+def test_an_invalid_polygon_is_repaired_and_a_huge_one_is_cut(source):
+    bow_tie = area([(10, 10.1), (90, 70.1), (90, 10.1), (10, 70.1)])
+    check(source, bow_tie, bow_tie.make_valid())
+    world = geopandas.GeoSeries([shapely.box(-180, -90, 180, 90)], crs=4326)
+    assert check(source, world, area([(0, 0), (160, 0), (160, 128), (0, 128)])) == (0, 0, 128, 160)
+
+
+def test_only_touched_chunks_are_read(tmp_path, monkeypatch):
+    source, boxes, original = write(tmp_path / "in.tif", scene(640, 640), **YCBCR), [], Raster.read
+    monkeypatch.setattr(Raster, "read", lambda raster, box: boxes.append(box) or original(raster, box))
+    corners = area([(0, 0), (30, 0), (0, 30)], [(640, 640), (610, 640), (640, 610)])
+    geo.restore(source, tmp_path / "out.tif", aoi=corners, chunk=64)
+    assert len(boxes) == 2 and sum(box.area for box in boxes) < 0.1 * 640**2
+
+
+def test_a_useless_area_names_its_fault(source, tmp_path):
+    good = area(TRIANGLE)
+    for layer in ("fields", "roads"):
+        good.to_file(tmp_path / "two.gpkg", layer=layer)
+    (tmp_path / "text.geojson").write_text("not JSON")
+    for aoi, said in [
+        (good.set_crs(None, allow_override=True), "has no CRS"),
+        (good.iloc[:0], "is empty"),
+        (good.translate(5000, 0), "does not overlap"),
+        (good.set_crs(4326, allow_override=True), "does not overlap.*true CRS"),
+        (good.centroid, "no polygons, only Point"),
+        (good.geometry[0], "so that it has a CRS"),
+        (tmp_path / "two.gpkg", "one layer.*fields, roads"),
+        (tmp_path / "text.geojson", "cannot be read"),
+        (tmp_path / "absent.shp", "cannot be read"),
+    ]:
+        with pytest.raises(OtoError, match=said):
+            geo.restore(source, tmp_path / "out.tif", aoi=aoi)
+    with pytest.raises(OtoError, match=r"bare\.tif has no CRS"):
+        geo.restore(write(tmp_path / "bare.tif", scene(), crs=None), tmp_path / "out.tif", aoi=good)
+    assert not (tmp_path / "out.tif").exists()

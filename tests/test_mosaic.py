@@ -1,0 +1,129 @@
+import numpy as np
+import pytest
+import rasterio
+from scenes import CRS, YCBCR, gap, read, scene, write
+
+from oto_tf import geo
+from oto_tf.metrics import psnr
+
+
+def vrt(path, shape, sources, bands=3, kind="SimpleSource", extra="", band_extra=""):
+    """Each source is (file, top, left), and may go on with its bands and the size at which it shows."""
+
+    def element(band, file, top, left, taken=(1, 2, 3), size=None):
+        with rasterio.open(file) as raster:
+            height, width = raster.shape
+        shown = size or (height, width)
+        if taken[band] is None:
+            return ""
+        return (
+            f'<{kind}><SourceFilename relativeToVRT="1">{file.name}</SourceFilename>'
+            f'<SourceBand>{taken[band]}</SourceBand><SrcRect xOff="0" yOff="0" xSize="{width}" ySize="{height}"/>'
+            f'<DstRect xOff="{left}" yOff="{top}" xSize="{shown[1]}" ySize="{shown[0]}"/>{extra}</{kind}>'
+        )
+
+    content = "".join(
+        f'<VRTRasterBand dataType="Byte">{band_extra}{"".join(element(band, *s) for s in sources)}</VRTRasterBand>'
+        for band in range(bands)
+    )
+    place = f"<SRS>{CRS}</SRS><GeoTransform>0, 1, 0, 0, 0, -1</GeoTransform>"
+    path.write_text(f'<VRTDataset rasterXSize="{shape[1]}" rasterYSize="{shape[0]}">{place}{content}</VRTDataset>')
+    return path
+
+
+def restored(source, **options):
+    return read(geo.restore(source, source.with_name("out.tif"), overwrite=True, **options).destination)
+
+
+@pytest.fixture
+def tile(tmp_path):
+    return write(tmp_path / "tile.tif", scene(72, 90), **YCBCR)
+
+
+def test_each_source_has_its_own_tables_and_grid(oto, tmp_path):
+    clean, edges = scene(101, 330), [0, 83, 170, 261, 330]
+    codings = [YCBCR | {"jpeg_quality": quality} for quality in (50, 75, 90)] + [{}]
+    files = [write(tmp_path / f"{i}.tif", clean[:, edges[i] : edges[i + 1]], **codings[i]) for i in range(4)]
+    inner = vrt(tmp_path / "inner.vrt", (101, 178), [(files[1], 0, 0), (files[2], 0, 87)])
+    mosaic = vrt(tmp_path / "outer.vrt", (104, 330), [(files[0], 3, 0), (inner, 3, 83), (files[3], 3, 261)])
+    one_by_one = np.hstack([restored(file) for file in files])
+    for chunk in (None, 48):
+        result = restored(mosaic, chunk=chunk)
+        assert gap(result[3:], one_by_one) <= 1 and not result[:3].any()
+    assert gap(result[3:, 261:], clean[:, 261:]) == 0
+    assert psnr(clean, result[3:]) > psnr(clean, read(mosaic)[3:]) + 0.5
+    assert "restore 3 sources of" in (said := oto("info", mosaic).out) and "leave 1 source unchanged" in said
+
+
+def test_the_top_source_wins(tile, tmp_path):
+    lossless = write(tmp_path / "lossless.tif", read(tile)[20:40, 30:50])
+    result = restored(vrt(tmp_path / "a.vrt", (72, 90), [(tile, 0, 0), (lossless, 20, 30)]))
+    expected = restored(tile)
+    assert gap(restored(vrt(tmp_path / "b.vrt", (72, 90), [(lossless, 20, 30), (tile, 0, 0)])), expected) == 0
+    expected[20:40, 30:50] = read(lossless)
+    assert gap(result, expected) == 0
+
+
+def test_masked_tiles_meet_without_a_dark_line(tmp_path):
+    clean, left = scene(64, 128), np.tri(64, 128, 30, dtype=bool)
+    masks = left, ~left
+    files = [write(tmp_path / f"{i}.tif", clean * m[..., None], mask=m, **YCBCR) for i, m in enumerate(masks)]
+    sources = [(file, 0, 0) for file in files]
+    mosaic = vrt(tmp_path / "a.vrt", (64, 128), sources, kind="ComplexSource", extra="<UseMaskBand>true</UseMaskBand>")
+    result, seam = restored(mosaic), np.tri(64, 128, 32, dtype=bool) & ~np.tri(64, 128, 28, dtype=bool)
+    assert gap(result, np.where(left[..., None], *map(restored, files))) == 0
+    assert result[seam].mean() > read(mosaic)[seam].mean() - 0.5
+
+
+def test_a_sources_nodata_shows_what_lies_below(tile, tmp_path):
+    holed = scene(72, 90)[::-1].copy()
+    holed[:, :48] = 0
+    top = write(tmp_path / "top.tif", holed, **YCBCR)
+    options = {"kind": "ComplexSource", "extra": "<NODATA>0</NODATA>", "band_extra": "<NoDataValue>0</NoDataValue>"}
+    mosaic = vrt(tmp_path / "a.vrt", (80, 90), [(tile, 0, 0), (top, 0, 0)], **options)
+    result = restored(mosaic)
+    assert gap(result[:72, :32], restored(write(tile, scene(72, 90), nodata=0, **YCBCR))[:, :32]) == 0
+    np.testing.assert_array_equal(result == 0, read(mosaic) == 0)
+
+
+def test_bands_may_be_reordered_or_stacked(tile, tmp_path):
+    expected = restored(tile)
+    assert gap(restored(vrt(tmp_path / "a.vrt", (72, 90), [(tile, 0, 0, (3, 1))], bands=2)), expected[..., [2, 0]]) == 0
+    grey = write(tmp_path / "grey.tif", scene(72, 90, 1), compress="jpeg", jpeg_quality=30)
+    stack = vrt(tmp_path / "b.vrt", (72, 90), [(grey, 0, 0, (1, None)), (tile, 0, 0, (None, 2))], bands=2)
+    assert gap(restored(stack), np.dstack([restored(grey), expected[..., 1]])) == 0
+
+
+@pytest.mark.parametrize("left", [2.3, 2.5, 2.7, 2.9999999])
+def test_a_shift_by_part_of_a_pixel_is_followed(left, tile, tmp_path):
+    mosaic = vrt(tmp_path / "a.vrt", (72, 100), [(tile, 0, left)])
+    shift = next(s for s in (2, 3) if gap(read(mosaic)[:, s + 1 : s + 89], read(tile)[:, 1:89]) == 0)
+    assert gap(restored(mosaic)[:, shift + 1 : shift + 89], restored(tile)[:, 1:89]) == 0
+
+
+def test_resampled_or_rescaled_sources_pass_through(tile, tmp_path):
+    for mosaic in (
+        vrt(tmp_path / "a.vrt", (72, 90), [(tile, 0, 0, (1, 2, 3), (36, 45))]),
+        vrt(tmp_path / "b.vrt", (72, 90), [(tile, 0, 0)], kind="ComplexSource", extra="<ScaleRatio>0.9</ScaleRatio>"),
+    ):
+        assert "resamples it or changes its values" in str(geo.restore(mosaic, tmp_path / "out.tif", overwrite=True))
+        assert gap(read(tmp_path / "out.tif"), read(mosaic)) == 0
+
+
+def test_sources_are_checked_before_work_starts(oto, tile, tmp_path):
+    gone = write(tmp_path / "gone.tif", scene(8, 8))
+    mosaic = vrt(tmp_path / "a.vrt", (72, 98), [(tile, 0, 0), (gone, 0, 90)])
+    assert "is the source, or part of it" in oto("restore", mosaic, tile, "--overwrite").err
+    gone.unlink()
+    result = oto("restore", mosaic, tmp_path / "out.tif")
+    assert result.status == 1 and "gone.tif does not exist" in result.err
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["a.vrt", "tile.tif"]
+
+
+def test_limits_are_refused_at_once(oto, tile, tmp_path):
+    loop = vrt(tmp_path / "loop.vrt", (72, 90), [(tile, 0, 0)])
+    loop.write_text(loop.read_text().replace("tile.tif", "loop.vrt"))
+    wide, huge = vrt(tmp_path / "wide.vrt", (1, 1), [], bands=513), vrt(tmp_path / "huge.vrt", (10**9, 10**9), [])
+    for source, said in ((loop, "VRTs deep"), (wide, "513 bands; the limit is 512"), (huge, "pixels; the limit")):
+        result = oto("restore", source, tmp_path / "out.tif")
+        assert result.status == 1 and said in result.err

@@ -1,0 +1,92 @@
+import logging
+import re
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scenes import YCBCR, area, gap, read, scene, write
+
+from oto_tf import geo
+from oto_tf.geo.redaction import redact
+
+SECRET = "s3cr3t"
+# In a process of its own, because GDAL holds the interpreter's lock during some requests.
+SERVER = f"""
+import http.server, pathlib, re
+class Ranges(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        name, _, query = self.path[1:].partition("?")
+        if query != "sig={SECRET}&x=1" or not pathlib.Path(name).is_file():
+            return self.send_error(403 if "{SECRET}" not in query else 404)
+        data = pathlib.Path(name).read_bytes()
+        wanted = re.match(r"bytes=(\\d+)-(\\d+)", self.headers.get("Range", ""))
+        start, stop = (int(wanted[1]), min(int(wanted[2]) + 1, len(data))) if wanted else (0, len(data))
+        self.send_response(206 if wanted else 200)
+        self.send_header("Content-Range", f"bytes {{start}}-{{stop - 1}}/{{len(data)}}")
+        self.send_header("Content-Length", str(stop - start))
+        self.end_headers()
+        if self.command == "GET":
+            print(name, stop - start, file=open("log", "a"), flush=True)
+            self.wfile.write(data[start:stop])
+    do_HEAD = do_GET
+server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Ranges)
+print(server.server_port, flush=True)
+server.serve_forever()
+"""
+
+
+@pytest.fixture
+def signed(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    command = [sys.executable, "-c", SERVER]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        port = int(server.stdout.readline())
+        yield lambda name: f"http://127.0.0.1:{port}/{name}?sig={SECRET}&x=1"
+        server.kill()
+
+
+@pytest.mark.parametrize(
+    ("name", "profile"),
+    [("a.tif", YCBCR), ("a.jpg", {"driver": "JPEG"}), ("a.jp2", {"driver": "JP2OpenJPEG", "quality": 10})],
+)
+def test_a_url_gives_the_local_result_and_keeps_its_secret(name, profile, signed, oto, tmp_path, caplog):
+    caplog.set_level(logging.DEBUG)
+    local = geo.restore(write(tmp_path / name, scene(), **profile), tmp_path / "local.tif")
+    results = [oto("restore", signed(name), f"{tmp_path}/out/"), oto("info", signed(name), "--json")]
+    assert local.restored and [result.status for result in results] == [0, 0]
+    assert gap(read(tmp_path / "out/a.tif"), read(local.destination)) == 0
+    assert SECRET not in repr(results) + caplog.text
+    assert SECRET.encode() not in (tmp_path / "out/a.tif").read_bytes()
+
+
+def test_an_area_fetches_only_its_ranges(signed, tmp_path):
+    source = write(tmp_path / "big.tif", scene(2048, 2048), **YCBCR)
+    geo.restore(signed("big.tif"), tmp_path / "out.tif", aoi=area([(900, 900), (950, 900), (900, 950)]))
+    assert sum(map(int, re.findall(r" (\d+)", (tmp_path / "log").read_text()))) < source.stat().st_size / 3
+
+
+def test_failures_keep_the_secret_too(signed, oto, tmp_path, caplog):
+    caplog.set_level(logging.DEBUG)
+    path = write(tmp_path / "cut.tif", scene(512, 512), driver="COG", compress="jpeg", blocksize=128)
+    path.write_bytes(path.read_bytes()[:-500])
+    (tmp_path / "text.tif").write_text("no")
+    for name in ("absent.tif", "cut.tif", "text.tif"):
+        result = oto("restore", signed(name), tmp_path / "out.tif")
+        assert result.status == 1 and name in result.err and SECRET not in result.err
+        with pytest.raises(Exception, match=name) as caught:
+            geo.restore(signed(name), tmp_path / "out.tif")
+        assert SECRET not in str(caught.getrepr(style="native")).replace("{SECRET}", "")
+    assert SECRET not in caplog.text
+    assert not any(SECRET.encode() in file.read_bytes() for file in tmp_path.glob(".*/*"))
+
+
+@given(
+    st.sampled_from(["https://h/a.tif?{}", "/vsicurl/http://h/a?{}", "a.tif?{}", "/vsicurl?url={}", "ftp://u:{}@h/a"]),
+    st.text("abc=&%+-_.", max_size=8),
+    st.sampled_from(["{}", "'{}' is bad", "Error in {}: 403", "({})"]),
+)
+def test_secrets_are_cut_wherever_they_stand(url, more, sentence):
+    assert SECRET not in redact(sentence.format(url.format(f"{more}sig={SECRET}{more}")))
+    assert redact("Is it a.tif? Yes.") == "Is it a.tif? Yes."
