@@ -6,6 +6,7 @@ from .conditioning import Conditioning, ModulatedConv2D
 from .fusion import Fusion, Scale
 from .quantisation import ClipToInterval
 from .reshaping import CropLike, DepthToSpace, PadToMultiple, SpaceToDepth
+from .restoration import Restore
 from .units import CnnUnit, DenseUnit, ResUnit
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "ModulatedConv2D",
     "PadToMultiple",
     "ResUnit",
+    "Restore",
     "Scale",
     "SpaceToDepth",
 ]

@@ -1,0 +1,253 @@
+"""Restored, georeferenced chips for a detector or a classifier."""
+
+import os
+import warnings
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import geopandas
+import numpy as np
+import shapely
+from affine import Affine
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from oto_tf.backend import start_quietly
+from oto_tf.codecs import Codec
+from oto_tf.errors import ArgumentError
+from oto_tf.geometry import Box
+
+from .area import Area
+from .errors import AreaError
+from .lazy import read_restored, side_for
+from .limits import MAX_CHUNK
+from .rewinding import in_any_order
+from .source import RestoredSource
+
+_MAX_CHIPS = 50_000_000
+_GROUPS_AHEAD = 3
+# Neighbouring chips are restored as one box while that costs little more than their own area.
+_MAX_WASTE = 1.3
+
+
+@dataclass(frozen=True)
+class Chip:
+    """One restored chip.
+
+    Attributes:
+        number: Its place among the chips, and so its row in `Chips.footprints`.
+        pixels: (height, width, bands) in the raster's dtype, without any alpha band.
+        valid: (height, width) booleans: False where the raster is masked, or has ended.
+        transform: From its (column, row) to the raster's CRS.
+    """
+
+    number: int
+    pixels: np.ndarray
+    valid: np.ndarray
+    transform: Affine
+
+
+def chips(
+    source: str | os.PathLike[str],
+    size: int | None = 256,
+    *,
+    stride: int | None = None,
+    aoi: Any = None,
+    features: Any = None,
+    model: Any = "fast",
+    codec: Codec | str | None = None,
+) -> "Chips":
+    """Chips of a raster, restored as they are asked for. Each has the pixels that `geo.restore` gives there.
+
+    Args:
+        source: A path or URL that GDAL can read.
+        size: The side of a chip in pixels. With `features`, None gives each feature's own bounding box.
+        stride: The step of the grid; the default is `size`. The last row and column move in to end on the edge.
+        aoi: A vector file or GeoDataFrame. The grid covers its polygons alone.
+        features: A vector file or GeoDataFrame, in any CRS, for one chip centred on each feature in place of a grid.
+            Features that are not on the raster are left out, with a warning.
+        model: "fast", "best", a .keras file, a Keras model, or the grpc:// address of a served one.
+        codec: How the source was compressed, if detection should be overridden.
+
+    Example:
+        >>> tiles = chips("ortho.tif", 224, features=parcels)  # doctest: +SKIP
+        >>> tiles.footprints["use"] = classifier.predict(tiles.dataset().batch(32)).argmax(1)  # doctest: +SKIP
+    """
+    for name, value in (("size", size), ("stride", stride)):
+        if value is not None and not (isinstance(value, int | np.integer) and value >= 1):
+            raise ArgumentError(f"A chip's {name} is a whole number of pixels from 1 up. Received: {name}={value!r}")
+    restored = RestoredSource.open(source, model, codec)
+    restored = replace(restored, raster=in_any_order(restored.raster))
+    with restored.raster.dataset() as dataset:
+        crs, transform = dataset.crs, dataset.transform
+    if features is None:
+        if size is None:
+            raise ArgumentError("A grid needs a size. Received: size=None")
+        boxes, table = _grid(restored, size, stride or size, aoi), None
+    elif aoi is not None or stride is not None:
+        raise ArgumentError("stride and aoi shape a grid, and features replace it. Give one or the other.")
+    else:
+        boxes, table = _around(features, restored, size, crs, transform)
+    if len(boxes) and (longest := (boxes[:, 2:] - boxes[:, :2]).max()) > MAX_CHUNK:
+        raise ArgumentError(f"A chip's side is at most {MAX_CHUNK} px; use geo.open for more. Received: {longest} px")
+    return Chips(restored, boxes, size, crs, transform, table)
+
+
+class Chips(Sequence[Chip]):
+    """A sequence of chips, from `geo.chips`. Iterating restores a little ahead, and holds no more than that."""
+
+    def __init__(
+        self, source: RestoredSource, boxes: np.ndarray, size: int | None, crs: Any, transform: Affine, table: Any
+    ) -> None:
+        self.size, self.crs = size, crs
+        self._source, self._boxes, self._transform, self._table = source, boxes, transform, table
+
+    def __len__(self) -> int:
+        return len(self._boxes)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} chips of {self._source.raster.label}>"
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            table = None if self._table is None else self._table.iloc[index]
+            return Chips(self._source, self._boxes[index], self.size, self.crs, self._transform, table)
+        number = range(len(self))[index]
+        return self._cut(range(number, number + 1), self._box(number))[0]
+
+    def __iter__(self) -> Iterator[Chip]:
+        ahead: deque[Future[list[Chip]]] = deque()
+        with ThreadPoolExecutor(_GROUPS_AHEAD) as pool:
+            for group in self._groups():
+                ahead.append(pool.submit(self._cut, *group))
+                if len(ahead) == _GROUPS_AHEAD:
+                    yield from ahead.popleft().result()
+            for future in ahead:
+                yield from future.result()
+
+    @cached_property
+    def footprints(self) -> geopandas.GeoDataFrame:
+        """A row for each chip, in order, with its outline in the raster's CRS and its feature's index and columns."""
+        outlines = self._outlines(self._boxes[:, [1, 0, 3, 2]])
+        if self._table is None:
+            return geopandas.GeoDataFrame(geometry=outlines, crs=self.crs)
+        return geopandas.GeoDataFrame(self._table.copy(), geometry=outlines, crs=self.crs)
+
+    def dataset(self) -> Any:
+        """The chips' pixels as a `tf.data.Dataset`, in the order of `footprints`."""
+        start_quietly()
+        import tensorflow as tf
+
+        raster = self._source.raster
+        spec = tf.TensorSpec((self.size, self.size, len(raster.image_bands)), raster.dtype)
+        pixels = tf.data.Dataset.from_generator(lambda: (chip.pixels for chip in self), output_signature=spec)
+        return pixels.apply(tf.data.experimental.assert_cardinality(len(self)))
+
+    def to_map(self, numbers: Any, boxes: Any, **columns: Any) -> geopandas.GeoDataFrame:
+        """A detector's boxes on the map.
+
+        Args:
+            numbers: The number of the chip that each box was found in, or one number for all.
+            boxes: Rows of (left, top, right, bottom) in that chip's pixels.
+            **columns: More columns, such as scores.
+        """
+        boxes = np.asarray(boxes, float)
+        if boxes.size and (boxes.ndim != 2 or boxes.shape[1] != 4):
+            raise ArgumentError(f"Boxes are rows of (left, top, right, bottom). Received: shape={boxes.shape}")
+        numbers = np.broadcast_to(np.asarray(numbers, int), len(boxes))
+        outlines = self._outlines(boxes.reshape(-1, 4) + self._boxes[numbers][:, [1, 0, 1, 0]])
+        return geopandas.GeoDataFrame({"chip": numbers, **columns}, geometry=outlines, crs=self.crs)
+
+    def _outlines(self, bounds: np.ndarray) -> Any:
+        return geopandas.GeoSeries(shapely.box(*bounds.T)).affine_transform(self._transform.to_shapely()).array
+
+    def _box(self, number: int) -> Box:
+        return Box(*self._boxes[number].tolist())
+
+    def _groups(self) -> Iterator[tuple[range, Box]]:
+        """Runs of chips, each with the box around it, so that they share their halos and overlaps."""
+        start, largest = 0, side_for(self._source.model) ** 2
+        while start < len(self):
+            stop, around = start + 1, self._box(start)
+            own = around.area
+            while stop < len(self):
+                box = self._box(stop)
+                both = Box(*map(min, box[:2], around[:2]), *map(max, box[2:], around[2:]))
+                own += box.area
+                if both.area > min(largest, own * _MAX_WASTE) or own > 8 * largest:
+                    break
+                stop, around = stop + 1, both
+            yield range(start, stop), around
+            start = stop
+
+    def _cut(self, numbers: range, around: Box) -> list[Chip]:
+        raster = self._source.raster
+        inside = around & raster.extent
+        image, known = raster.image_of(read_restored(self._source, inside))
+        blank = [raster.nodata[band] or 0 for band in raster.image_bands]
+        cut = []
+        for number in numbers:
+            box = self._box(number)
+            part = box & inside
+            pixels, valid = np.empty((*box.shape, image.shape[2]), image.dtype), np.zeros(box.shape, bool)
+            if part != box:
+                pixels[:] = np.array(blank).astype(image.dtype)
+            pixels[part.within(box)] = image[part.within(inside)]
+            valid[part.within(box)] = True if known is None else known[part.within(inside)].any(axis=2)
+            cut.append(Chip(number, pixels, valid, self._transform * Affine.translation(box.left, box.top)))
+        return cut
+
+
+def _grid(source: RestoredSource, size: int, stride: int, aoi: Any) -> np.ndarray:
+    area = None if aoi is None else Area(aoi, source.raster)
+    box = area.box if area else source.raster.extent
+
+    def starts(first: int, stop: int, length: int) -> np.ndarray:
+        steps = np.arange(first, max(stop - size, first) + stride, stride)
+        return np.unique(np.minimum(steps[steps < stop], max(length - size, 0)))
+
+    tops, lefts = (starts(box[axis], box[axis + 2], source.raster.shape[axis]) for axis in (0, 1))
+    if len(tops) * len(lefts) > _MAX_CHIPS:
+        raise ArgumentError(f"That grid has {len(tops) * len(lefts):,} chips; the limit is {_MAX_CHIPS:,}. Use aoi=.")
+    corners = np.stack(np.meshgrid(tops, lefts, indexing="ij"), axis=-1).reshape(-1, 2)
+    boxes = np.hstack([corners, corners + size])
+    return boxes if area is None else boxes[[area.touches(Box(*edges)) for edges in boxes.tolist()]]
+
+
+def _around(
+    features: Any, source: RestoredSource, size: int | None, crs: Any, transform: Affine
+) -> tuple[np.ndarray, Any]:
+    """Each feature's box, and the features' other columns."""
+    if isinstance(features, str | os.PathLike):
+        try:
+            features = geopandas.read_file(features)
+        except (DataSourceError, DataLayerError) as error:
+            raise AreaError(f"The features {features} cannot be read: {str(error).split(';')[0]}") from None
+    if isinstance(features, geopandas.GeoSeries):
+        features = geopandas.GeoDataFrame(geometry=features)
+    if not isinstance(features, geopandas.GeoDataFrame):
+        raise AreaError(f"features is a vector file or a GeoDataFrame. Received: {type(features).__name__}")
+    if features.crs is None or crs is None:
+        raise AreaError(f"{source.raster.label if features.crs else 'The features'} must have a CRS to be placed.")
+    placed = features.geometry.to_crs(crs).affine_transform((~transform).to_shapely())
+    on_raster = placed.intersects(shapely.box(0, 0, *source.raster.shape[::-1])).to_numpy()
+    if len(features) and not on_raster.any():
+        raise AreaError(
+            f"None of the features is on {source.raster.label}; check that {features.crs.name} is their CRS."
+        )
+    if not on_raster.all():
+        missing = f"{np.sum(~on_raster):,} of {len(features):,} features"
+        warnings.warn(f"{missing} are not on {source.raster.label}, and have no chip.", stacklevel=3)
+    bounds = placed.bounds.to_numpy()[on_raster][:, [1, 0, 3, 2]].round(4)
+    if size is None:
+        first = np.clip(np.floor(bounds[:, :2]), 0, np.subtract(source.raster.shape, 1))
+        boxes = np.hstack([first, np.clip(np.ceil(bounds[:, 2:]), first + 1, source.raster.shape)])
+    else:
+        # A feature may reach far past the raster, and its chip is centred on the part that is on it.
+        bounds = np.clip(bounds, 0, source.raster.shape * 2)
+        first = np.floor((bounds[:, :2] + bounds[:, 2:] - size) / 2 + 0.5)
+        boxes = np.hstack([first, first + size])
+    return boxes.astype(int), features[on_raster].drop(columns=features.geometry.name)

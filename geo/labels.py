@@ -1,0 +1,49 @@
+"""A raster's georeferencing and metadata as xarray labels, in rioxarray's conventions."""
+
+from typing import Any
+
+import numpy as np
+import rioxarray  # noqa: F401 - registers .rio
+import xarray
+from rasterio.io import DatasetReader
+
+from .access import no_georeferencing_warning
+
+# As attributes these would make xarray decode values that are not encoded.
+_RESERVED = ("_FillValue", "missing_value", "scale_factor", "add_offset", "grid_mapping", "coordinates")
+
+
+def label(data: Any, dataset: DatasetReader) -> xarray.DataArray:
+    """Dresses (band, y, x) data of the dataset's shape in its coordinates, CRS, tags and nodata value."""
+    transform, (points, points_crs) = dataset.transform, dataset.gcps
+    coords: dict[str, Any] = {"band": list(dataset.indexes)}
+    # A rotated grid would need two coordinates for every pixel. Its transform says the same.
+    if transform.b == transform.d == 0 and not points:
+        coords["y"] = transform.f + transform.e * (np.arange(dataset.height) + 0.5)
+        coords["x"] = transform.c + transform.a * (np.arange(dataset.width) + 0.5)
+    array = xarray.DataArray(data, coords, ("band", "y", "x"), attrs=_attributes(dataset, data.dtype))
+    array.name = None
+    with no_georeferencing_warning():
+        array.rio.write_transform(transform, inplace=True)
+        if dataset.crs:
+            array.rio.write_crs(dataset.crs, inplace=True)
+        if points:
+            array.rio.write_gcps(points, points_crs, inplace=True)
+    return array
+
+
+def _attributes(dataset: DatasetReader, dtype: np.dtype) -> dict[str, Any]:
+    attributes: dict[str, Any] = {key: value for key, value in dataset.tags().items() if key not in _RESERVED}
+    if dataset.nodata is not None and (dtype.kind not in "iu" or dataset.nodata % 1 == 0):
+        attributes["_FillValue"] = dtype.type(dataset.nodata)
+    for shared, separate, values, default in (
+        ("scale_factor", "scales", dataset.scales, 1),
+        ("add_offset", "offsets", dataset.offsets, 0),
+        ("long_name", "long_name", tuple(text or "" for text in dataset.descriptions), ""),
+        ("units", "units", tuple(text or "" for text in dataset.units), ""),
+    ):
+        if len(set(values)) > 1:
+            attributes[separate] = values
+        elif values[0] != default:
+            attributes[shared] = values[0]
+    return attributes

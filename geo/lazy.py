@@ -1,0 +1,146 @@
+"""A file's pixels, stored or restored, as a dask array whose graph is one line until part of it is computed."""
+
+import os
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array
+import numpy as np
+import xarray
+from dask.base import tokenize
+
+from oto_tf.codecs import JPEG
+from oto_tf.geometry import Box
+from oto_tf.models import Model, choose
+from oto_tf.restoring import chunk_side
+
+from . import handles, workers
+from .errors import SourceError
+from .labels import label
+from .plan import Plan
+from .raster import SWATH, Block, Raster, stamp_of
+from .rewinding import in_any_order
+from .source import RestoredSource
+
+_DEFAULT_SIDE = 1024
+
+
+def open(source: str | os.PathLike[str], *, masked: bool = False, chunk: int | None = None) -> xarray.DataArray:
+    """Opens a raster of any size as a lazy (band, y, x) array of its stored pixels, ready for `.oto.restore()`.
+
+    Args:
+        source: A path or URL that GDAL can read.
+        masked: Whether to give floats with NaN wherever a mask, the alpha band or the nodata value hides a pixel.
+        chunk: The side of a chunk in pixels.
+
+    Example:
+        >>> lazy = open("mosaic.vrt").oto.restore()  # doctest: +SKIP
+        >>> lazy.sel(x=slice(400_000, 400_500), y=slice(4_100_000, 4_099_500)).compute()  # doctest: +SKIP
+    """
+    # A VRT that is still open would go on showing the blocks of a file that has since been replaced.
+    handles.forget_all()
+    raster = in_any_order(Raster.open(source))
+    data = Pixels(raster, masked).lazily(_DEFAULT_SIDE if chunk is None else chunk)
+    with raster.dataset() as dataset:
+        array = label(data, dataset)
+    if masked:
+        array.encoding["dtype"] = str(raster.dtype)
+        if "_FillValue" in array.attrs:
+            array.encoding["_FillValue"] = array.attrs.pop("_FillValue")
+    # Most of xarray's operations drop an array's encoding, but keep that of its coordinates.
+    array.encoding["source"] = array.coords[array.rio.grid_mapping].encoding["source"] = raster.name
+    return array
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """What dask takes for an array: one value in the graph, so that it travels to each worker once.
+
+    Attributes:
+        raster: The file.
+        masked: Whether hidden pixels become NaN.
+        restored: Its restored view; None for the stored pixels.
+    """
+
+    raster: Raster
+    masked: bool
+    restored: RestoredSource | None = None
+    ndim = 3
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.raster.count, *self.raster.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.promote_types(self.raster.dtype, "float32") if self.masked else self.raster.dtype
+
+    @property
+    def token(self) -> str:
+        """Starts the name of its dask array. Any operation on that array gives one of another name."""
+        if self.restored is None:
+            return f"oto-open-{tokenize(self.raster.name, self.raster.stamp, self.masked)}"
+        return f"oto-restore-{tokenize(identity_of(self.restored), self.masked)}"
+
+    def lazily(self, side: int) -> dask.array.Array:
+        chunks = self.raster.count, *chunk_shape(self.raster, self.raster.extent, side)
+        name, meta = self.token + tokenize(chunks), np.empty((0, 0, 0), self.dtype)
+        return dask.array.from_array(self, chunks, name, asarray=False, getitem=_read, meta=meta)
+
+
+def side_for(model: Model | str) -> int:
+    """The chunk side that suits a model, before any file has said which codec's it will be."""
+    return chunk_side(choose(model, JPEG()) if isinstance(model, str) else model)
+
+
+def chunk_shape(raster: Raster, box: Box, side: int) -> tuple[int, int]:
+    """Squares, but whole rows of a raster in strips: dask takes chunks in any order, and each decodes its rows."""
+    if raster.sequential and raster.shape[1] > side:
+        return Plan.cover(box, side, raster.shape[1]).chunk[0], box.shape[1]
+    return Plan.cover(box, side, SWATH).chunk
+
+
+def identity_of(source: RestoredSource) -> tuple[Any, ...]:
+    """All that decides a source's pixels, for dask to tell its results from any other's."""
+    stamps = [(name, stamp_of(name)) for name in dict.fromkeys(region.name for region in source.regions)]
+    model = source.model if isinstance(source.model, str) else source.model.digest
+    return source.raster.name, source.raster.stamp, repr(stamps), repr(source.codec), model
+
+
+def read_stored(raster: Raster, box: Box) -> Block:
+    _check_unchanged(raster)
+    with handles.cache_of(raster.cache_for(box.shape[0])):
+        return raster.read(box)
+
+
+def read_restored(source: RestoredSource, box: Box, side: int | None = None) -> Block:
+    """A box of any size, restored a piece at a time, with a warning for each reason to leave part of it as it is."""
+    workers.prepare()
+    raster = source.raster
+    _check_unchanged(raster)
+    side = side or side_for(source.model)
+    with handles.cache_of(raster.cache_for(box.shape[0])):
+        for reason in {source.finding(region).reason for region in source.regions_in(box)} - {None}:
+            subject = "Part of " if len(source.regions) > 1 else ""
+            warnings.warn(f"{subject}{raster.label} was left as it is, because {reason}.", stacklevel=1)
+        if box.area <= 2 * side**2:
+            return source.read(box)
+        pixels, mask = np.empty((*box.shape, raster.count), raster.dtype), np.empty(box.shape, bool)
+        for piece in Plan.cover(box, side, box.shape[1]):
+            pixels[piece.within(box)], mask[piece.within(box)] = source.read(piece)
+        return Block(pixels, mask if raster.has_mask else None)
+
+
+def _check_unchanged(raster: Raster) -> None:
+    if stamp_of(raster.name) != raster.stamp:
+        raise SourceError(f"{raster.label} has changed or gone since it was opened. Open it again.")
+
+
+def _read(pixels: Pixels, index: tuple[slice, slice, slice]) -> np.ndarray:
+    raster, box = pixels.raster, Box(index[1].start, index[2].start, index[1].stop, index[2].stop)
+    block = read_stored(raster, box) if pixels.restored is None else read_restored(pixels.restored, box)
+    values = block.pixels.transpose(2, 0, 1).astype(pixels.dtype, order="C")
+    if pixels.masked and (valid := raster.image_of(block)[1]) is not None:
+        values[raster.image_bands] = np.where(valid.transpose(2, 0, 1), values[raster.image_bands], np.nan)
+    return values

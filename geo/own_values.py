@@ -1,0 +1,147 @@
+"""Lazily restoring an array's own values, with a codec that the user names."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import dask.array
+import numpy as np
+import xarray
+from dask.base import tokenize
+from rasterio.enums import ColorInterp
+
+from oto_tf.arrays import check_values, whole_samples
+from oto_tf.codecs import JPEG, Codec
+from oto_tf.codecs.jpeg_forensics import find_jpeg
+from oto_tf.geometry import Box, Point, sample_boxes
+from oto_tf.models import Model, choose
+from oto_tf.restoring import Restoration
+
+from . import workers
+from .inspection import Finding
+from .plan import Plan
+from .raster import SWATH, Block, Raster
+from .source import _restore_file as restore_file
+from .tracing import Window
+
+_FORENSIC_GRID = 16
+
+
+@dataclass(frozen=True, repr=False)
+class _InMemory(Raster):
+    """An array described as a raster, with the part of it that one task holds."""
+
+    pixels: Any = None
+    held: Box = Box(0, 0, 0, 0)  # noqa: RUF009
+
+    def read(self, box: Box) -> Block:
+        return Block(self.pixels[box.within(self.held)], None)
+
+
+def restore(
+    image: xarray.DataArray, codec: Codec, model: Model | str, side: int, file: Raster | None, place: Window | None
+) -> dask.array.Array:
+    """The restored data of a (..., band, y, x) array. `place` is where it lies in `file`, if both are known."""
+    raster = _describe(image, file)
+    window = place or Window(raster.extent.moved(*_corner(image)))
+    origin = -window.box.top, -window.box.left
+    unmeasured = Restoration(codec, choose(model, codec), raster.extent, origin, raster.may_be_masked)
+    # Enough for any origin, since the pixels may yet show another.
+    alignment = unmeasured.model.card.alignment
+    far = Box(0, 0, alignment, alignment).moved(2**20 * alignment, 2**20 * alignment)
+    depth = far.top - replace(unmeasured, extent=far.grown(far.top), origin=(0, 0)).context(far).top + alignment
+    sides = Plan.cover(raster.extent, side, SWATH).chunk
+    spans = tuple(_spans(length, max(each, depth), depth) for length, each in zip(raster.shape, sides, strict=True))
+    chunks = (1,) * (image.ndim - 3) + (-1, *spans)
+    data = window.upright(image.data if image.chunks else image.chunk(dict(zip(image.dims, chunks, strict=True))).data)
+    data = data.rechunk(chunks)
+    planes = [_restore_plane(data[index], raster, unmeasured, depth) for index in np.ndindex(data.shape[:-3])]
+    return window.upright(planes[0] if data.ndim == 3 else dask.array.stack(planes).reshape(data.shape))
+
+
+def _describe(image: xarray.DataArray, file: Raster | None) -> _InMemory:
+    count, shape, nodata = image.shape[-3], (image.shape[-2], image.shape[-1]), image.rio.nodata
+    colours = file.colours if file and file.count == count else (ColorInterp.undefined,) * count
+    nodatas = (None if nodata is None else float(nodata),) * count
+    return _InMemory("the array", None, shape, image.dtype, colours, nodatas, False, shape, "MEM")
+
+
+def _corner(image: xarray.DataArray) -> Point:
+    """Where a slice starts in the array that it was cut from, whose transform xarray's slicing leaves in place."""
+    y, x = image.dims[-2:]
+    mapping = image.coords.get(image.rio.grid_mapping)
+    if mapping is None or "GeoTransform" not in mapping.attrs or y not in image.coords or x not in image.coords:
+        return 0, 0
+    west, across, _, north, _, down = map(float, mapping.attrs["GeoTransform"].split())
+    if not (across and down):
+        return 0, 0
+    return round((float(image[y][0]) - north) / down - 0.5), round((float(image[x][0]) - west) / across - 0.5)
+
+
+def _spans(length: int, side: int, least: int) -> tuple[int, ...]:
+    """Chunk lengths along one axis. A last one too short to lend a halo joins its neighbour."""
+    whole, rest = divmod(length, side)
+    if not whole or rest >= least:
+        return (side,) * whole + (rest,)
+    return (side,) * (whole - 1) + (side + rest,)
+
+
+def _restore_plane(data: dask.array.Array, raster: _InMemory, unmeasured: Restoration, depth: int) -> dask.array.Array:
+    codec = unmeasured.codec
+    if isinstance(codec, JPEG) and codec.bits == 8:
+        boxes = sample_boxes(raster.extent, _FORENSIC_GRID)
+        boxes = boxes[:: 5 if len(boxes) > 4 else 1]
+    else:
+        boxes = sample_boxes(raster.extent, codec.grid, unmeasured.origin)
+    token = tokenize(data.name, repr(codec), unmeasured.model.digest, unmeasured.origin, raster.nodata, raster.colours)
+    windows = [data[:, *box.within(raster.extent)] for box in boxes]
+    shared = dask.delayed(_Examiner(raster, unmeasured), f"oto-examiner-{token}", traverse=False)
+    finding = dask.delayed(_Examiner.examine)(shared, windows, dask_key_name=f"oto-examine-{token}")
+    depths = {axis: depth * (data.numblocks[axis] > 1) for axis in (1, 2)}
+    overlapping = dask.array.overlap.overlap(data, {0: 0, **depths}, "none", allow_rechunk=False)
+    edges = tuple(np.cumsum((0, *spans)) for spans in data.chunks[1:])
+    work = _Cutter(raster, edges, depth).restore
+    return dask.array.map_blocks(
+        work, overlapping, finding, name=f"oto-restore-{token}", chunks=data.chunks, meta=data._meta
+    )
+
+
+class _Examiner:
+    def __init__(self, raster: _InMemory, unmeasured: Restoration) -> None:
+        self.raster, self.unmeasured = raster, unmeasured
+
+    def examine(self, windows: list[np.ndarray]) -> Finding:
+        """Measures the codec once for all chunks. Where JPEG's blocks show in the pixels, they settle the grid."""
+        codec, origin = self.unmeasured.codec, self.unmeasured.origin
+        samples = whole_samples([self.raster.image_of(Block(window.transpose(1, 2, 0), None)) for window in windows])
+        for sample in samples:
+            check_values(sample, codec)
+        if isinstance(codec, JPEG) and codec.bits == 8:
+            if found := find_jpeg([np.rint(sample).astype("uint8") for sample in samples]):
+                row, column = (a + (b - a) % codec.grid for a, b in zip(origin, found[1], strict=True))
+                origin = row, column
+        else:
+            codec = codec.measure(samples)
+        if reason := codec.why_untouched():
+            warnings.warn(f"The array was left as it is, because {reason}.", stacklevel=1)
+            return Finding(codec, "given", reason=reason)
+        return Finding(codec, "given", replace(self.unmeasured, codec=codec, origin=origin))
+
+
+class _Cutter:
+    def __init__(self, raster: _InMemory, edges: tuple[np.ndarray, ...], depth: int) -> None:
+        self.raster, self.edges, self.depth = raster, edges, depth
+
+    def restore(self, values: np.ndarray, finding: Finding, block_id: tuple[int, ...] = ()) -> np.ndarray:
+        """One chunk, given with its halo."""
+        workers.prepare()
+        (top, bottom), (left, right) = (
+            edges[i : i + 2].tolist() for edges, i in zip(self.edges, block_id[1:], strict=True)
+        )
+        box = Box(top, left, bottom, right)
+        raster = replace(self.raster, pixels=values.transpose(1, 2, 0), held=box.grown(self.depth) & self.raster.extent)
+        image, valid = raster.image_of(raster.read(box))
+        assert finding.codec is not None
+        check_values(image if valid is None else image[np.broadcast_to(valid, image.shape)], finding.codec)
+        return np.ascontiguousarray(restore_file(raster, finding, box)[1].pixels.transpose(2, 0, 1))

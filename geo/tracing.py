@@ -1,0 +1,173 @@
+"""Tracing an array back to a window of its source file, and restoring it from there.
+
+The file has what a slice lacks: the pixels around it, the other bands, and each tile's own tables. Every value is
+compared with the file's before it is replaced, so that nobody gets the file's pixels in place of their own.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import dask.array
+import numpy as np
+import xarray
+from dask.base import tokenize
+
+from oto_tf.errors import ArgumentError
+from oto_tf.geometry import Box
+
+from .access import no_georeferencing_warning
+from .lazy import chunk_shape, identity_of, read_restored, read_stored
+from .raster import Raster
+from .redaction import redact
+from .source import RestoredSource
+from .source import _off_nodata as off_nodata
+
+_SAMPLE_SIDE = 64
+_SAMPLE_PLACES = ((0, 0), (0.5, 0.5), (0.25, 0.75), (0.75, 0.25), (1, 1))
+_ON_GRID = 0.05
+
+
+class MismatchError(ArgumentError):
+    """An array's values cannot be traced to a file, so its codec is not known."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
+
+
+@dataclass(frozen=True)
+class Window:
+    """Where an array lies in a file.
+
+    Attributes:
+        box: Its pixels there.
+        steps: For its rows and its columns, 1, or -1 where it runs against the file.
+        bands: The file's band, from 0, for each of its own.
+        fill: What marks a pixel that the user has clipped away, besides NaN.
+        nodata: Whether `fill` is the array's nodata value.
+    """
+
+    box: Box
+    steps: tuple[int, int] = (1, 1)
+    bands: tuple[int, ...] = ()
+    fill: float = 0
+    nodata: bool = False
+
+    def is_whole(self, raster: Raster) -> bool:
+        same_nodata = not self.nodata or set(raster.nodata) == {self.fill}
+        return same_nodata and (self.box, self.steps, self.bands) == (raster.extent, (1, 1), (*range(raster.count),))
+
+    def upright(self, data: Any) -> Any:
+        """The data turned to run with the file, or back again."""
+        return data if self.steps == (1, 1) else data[..., :: self.steps[0], :: self.steps[1]]
+
+    def restore(self, image: xarray.DataArray, source: RestoredSource, side: int) -> dask.array.Array:
+        shape = chunk_shape(source.raster, self.box, side)
+        # Leading dimensions stay whole: they all show the same file, which is then restored once.
+        chunks = (-1,) * (image.ndim - 2) + shape
+        data = self.upright(
+            image.data if image.chunks else image.chunk(dict(zip(image.dims, chunks, strict=True))).data
+        )
+        data, token = data.rechunk(chunks), tokenize(identity_of(source), repr(self))
+        shared = dask.delayed(source.narrowed(self.box), f"oto-source-{token}", traverse=False)
+        name = f"oto-restore-{tokenize(token, data.name)}"
+        restored = dask.array.map_blocks(_restore_chunk, data, shared, self, shape, name=name, meta=data._meta)
+        return self.upright(restored)
+
+    def differences(self, values: np.ndarray, stored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where (..., band, y, x) values are the file's, and where they are neither that nor masked."""
+        same, blank = values == stored, values == self.fill
+        if values.dtype.kind == "f":
+            blank |= np.isnan(values)
+        return same, ~(same | blank)
+
+
+def place_on(raster: Raster, image: xarray.DataArray) -> Window | None:
+    """The window that the array's coordinates name; None unless they are those of adjacent pixels of the file."""
+    with raster.dataset() as dataset:
+        transform = dataset.transform
+    y, x = image.dims[-2:]
+    if y in image.coords and x in image.coords and transform.b == transform.d == 0:
+        rows = (image[y].to_numpy() - transform.f) / transform.e - 0.5
+        columns = (image[x].to_numpy() - transform.c) / transform.a - 0.5
+    else:
+        with no_georeferencing_warning():
+            own = image.rio.transform()
+        left, top = ~transform * (own.c, own.f)
+        rows, columns = top + np.arange(image.shape[-2]), left + np.arange(image.shape[-1])
+    steps = tuple(1 if places[-1] >= places[0] else -1 for places in (rows, columns))
+    for places, step in zip((rows, columns), steps, strict=True):
+        if not np.allclose(places, np.round(places[0]) + step * np.arange(len(places)), rtol=0, atol=_ON_GRID):
+            return None
+    return Window(Box.of_shape(image.shape[-2:]).moved(round(rows.min()), round(columns.min())), (steps[0], steps[1]))
+
+
+def trace(raster: Raster, image: xarray.DataArray) -> Window:
+    """Finds the window from the coordinates and the bands from a small sample, which also confirms both."""
+    window = place_on(raster, image)
+    if window is None or window.box & raster.extent != window.box:
+        raise _refusal(raster, "is not a window on the pixel grid of", "resampled, strided, padded or reprojected")
+    nodata = image.rio.nodata
+    declared = nodata is not None and not np.isnan(nodata)
+    window = replace(window, fill=float(nodata) if declared else 0, nodata=declared)
+    ends = {dim: [0, -1] for dim in image.dims[:-3] if image.sizes[dim] > 2}
+    variable, fits = window.upright(image.variable), np.ones((image.shape[-3], raster.count), bool)
+    for down, across in _SAMPLE_PLACES:
+        height, width = (max(length - _SAMPLE_SIDE, 0) for length in window.box.shape)
+        part = Box(0, 0, _SAMPLE_SIDE, _SAMPLE_SIDE).moved(window.box.top, window.box.left)
+        part = part.moved(int(down * height), int(across * width)) & window.box
+        values = variable[..., *part.within(window.box)].isel(ends).to_numpy()
+        for band, stored in enumerate(read_stored(raster, part).pixels.transpose(2, 0, 1)):
+            edited = window.differences(values, stored)[1]
+            fits[:, band] &= ~edited.any(axis=(*range(values.ndim - 3), -2, -1))
+        if not fits.any(axis=1).all():
+            raise _edited(raster)
+        if (fits.sum(axis=1) == 1).all() and len(np.unique(values)) > 2:
+            break
+    labels = image[image.dims[-3]].to_numpy()
+    numbered = image.dims[-3] in image.coords and labels.dtype.kind in "iu"
+    hints = labels - 1 if numbered else np.arange(len(labels))
+    bands = (hint if hint in np.flatnonzero(row) else row.argmax() for hint, row in zip(hints, fits, strict=True))
+    return replace(window, bands=tuple(map(int, bands)))
+
+
+def _restore_chunk(
+    values: np.ndarray,
+    source: RestoredSource,
+    window: Window,
+    shape: tuple[int, int],
+    block_id: tuple[int, ...] = (),
+) -> np.ndarray:
+    raster, (row, column) = source.raster, block_id[-2:]
+    box = Box.of_shape(values.shape[-2:]).moved(window.box.top + row * shape[0], window.box.left + column * shape[1])
+    stored = read_stored(raster, box).pixels[..., window.bands]
+    same, edited = window.differences(values, stored.transpose(2, 0, 1))
+    if edited.any():
+        raise _edited(raster)
+    if not same.all():
+        # In a pixel that was clipped away, a band may equal the file's by chance.
+        same &= (same & (values != window.fill)).any(axis=-3, keepdims=True) | same.all(axis=-3, keepdims=True)
+    if not same.any():
+        return values
+    restored = read_restored(source, box).pixels[..., window.bands]
+    if window.nodata:
+        same &= values != window.fill
+        marked = replace(
+            raster, colours=raster.colours[:1] * len(window.bands), nodata=(window.fill,) * len(window.bands)
+        )
+        restored = off_nodata(marked, restored, stored)
+    restored = restored.transpose(2, 0, 1)
+    if values.dtype.kind != "f" and not np.can_cast(restored.dtype, values.dtype):
+        restored = restored.clip(np.iinfo(values.dtype).min, np.iinfo(values.dtype).max)
+    return np.where(same, restored.astype(values.dtype, copy=False), values)
+
+
+def _edited(raster: Raster) -> MismatchError:
+    return _refusal(raster, "does not hold the values of", "rescaled, edited or stacked with other files")
+
+
+def _refusal(raster: Raster, relation: str, causes: str) -> MismatchError:
+    return MismatchError(
+        f"The array {relation} {raster.label}, so that file's codec does not fit it: it was {causes}, or the file has "
+        'changed. Restore first and change it afterwards, or name its own codec with codec=, as in codec="jpeg:75".'
+    )

@@ -1,0 +1,49 @@
+import keras
+import numpy as np
+import pytest
+from scenes import gap, scene
+
+import oto_tf
+from oto_tf.codecs import JPEG, JPEG2000
+from oto_tf.layers import Restore
+
+pytestmark = pytest.mark.any_backend
+
+
+@pytest.fixture(autouse=True)
+def float32(monkeypatch):
+    monkeypatch.setenv("OTO_PRECISION", "float32")
+
+
+def run(model, images):
+    return keras.ops.convert_to_numpy(model(images))
+
+
+@pytest.mark.parametrize(("codec", "shape"), [(JPEG(30), (43, 50, 4)), (JPEG2000(20), (128, 128, 3))], ids=str)
+def test_it_gives_what_restore_gives_before_rounding(codec, shape):
+    image = codec.degrade(scene(*shape))
+    wanted = oto_tf.restore(image, codec)
+    restored = run(Restore(codec, samples=[image]), np.stack([image, image]))
+    assert gap(restored[1], wanted) < 0.51 < 2 < gap(image, wanted)
+
+
+def test_a_classifier_trains_behind_it_and_reloads_with_it(tmp_path):
+    layer = Restore("jpeg:20")
+    head = [keras.layers.Rescaling(1 / 255), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(2)]
+    model = keras.Sequential([keras.Input((None, None, 3)), layer, *head])
+    images = JPEG(20).degrade(scene(64, 32)).reshape(2, 32, 32, 3)
+    restored, untrained = run(layer, images), run(model, images)
+    model.compile("sgd", "mse")
+    model.train_on_batch(images, np.eye(2))
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras", compile=False)
+    assert len(loaded.trainable_weights) == 2
+    np.testing.assert_allclose(run(loaded.layers[0], images), restored, atol=1e-3)
+    assert gap(run(loaded, images), run(model, images)) < 1e-5 < gap(run(model, images), untrained)
+
+
+def test_mistakes_are_named():
+    with pytest.raises(oto_tf.OtoError, match="samples="):
+        Restore("jpeg2000:20")
+    with pytest.raises(oto_tf.OtoError, match="batch, height, width, bands"):
+        Restore("jpeg:20").build((8, 8, 3))
