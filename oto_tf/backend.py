@@ -11,7 +11,7 @@ _START = threading.Lock()
 
 
 def start_quietly() -> None:
-    """Imports Keras and finds its devices. It prints as usual if the user has set `TF_CPP_MIN_LOG_LEVEL`."""
+    """Imports Keras. It prints as usual if the user has set `TF_CPP_MIN_LOG_LEVEL`."""
     with _START:
         if "keras" in sys.modules or "TF_CPP_MIN_LOG_LEVEL" in os.environ:
             return
@@ -19,7 +19,7 @@ def start_quietly() -> None:
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
         # TensorFlow writes some lines before it reads any logging setting.
         with _stderr_closed():
-            importlib.import_module("keras").distribution.list_devices()
+            importlib.import_module("keras")
 
 
 @contextmanager
