@@ -61,8 +61,9 @@ def is_virtual(name: str) -> bool:
 
 def settings(**more: Any) -> rasterio.Env:
     """GDAL's settings for reading, except those that the user has made."""
-    own = os.environ.keys() | (rasterio.env.getenv().keys() if rasterio.env.hasenv() else ())
-    return rasterio.Env(**{key: value for key, value in _SETTINGS.items() if key not in own} | more)
+    own = rasterio.env.getenv() if rasterio.env.hasenv() else {}
+    unset = {key: value for key, value in (_SETTINGS | more).items() if key not in own and key not in os.environ}
+    return rasterio.Env(**unset)
 
 
 @contextmanager

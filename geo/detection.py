@@ -22,7 +22,7 @@ _RGB = {ColorInterp.red, ColorInterp.green, ColorInterp.blue}
 # The rare 4:4:0, 4:1:1 and 4:1:0 take the mode that leaves as many chroma samples, or the nearest to it.
 _SUBSAMPLINGS = {(1, 1): "444", (2, 1): "422", (1, 2): "422", (2, 2): "420", (4, 1): "420", (4, 2): "420"}
 _LOSSY_FORMATS = ("ECW", "MrSID", "AVIF", "HEIF")
-_SAMPLED_BLOCKS = 8
+_SAMPLED_BLOCKS, _PIXELS_A_SAMPLE = 8, 2**16
 _NITF_SEARCH = 2**20
 
 
@@ -117,7 +117,7 @@ def _tiff(dataset: DatasetReader, ycbcr: bool) -> Evidence:
 def _block_offsets(dataset: DatasetReader) -> Iterator[int]:
     """The first stored block in each of a few equal runs of blocks. A sparse file leaves some out."""
     down, across = (-(-length // block) for length, block in zip(dataset.shape, dataset.block_shapes[0], strict=True))
-    run = -(-down * across // _SAMPLED_BLOCKS)
+    run = -(-down * across // min(_SAMPLED_BLOCKS, 1 + dataset.height * dataset.width // _PIXELS_A_SAMPLE))
     for start in range(0, down * across, run):
         names = (f"BLOCK_OFFSET_{i % across}_{i // across}" for i in range(start, min(start + run, down * across)))
         if offset := next(filter(None, (dataset.get_tag_item(name, "TIFF", bidx=1) for name in names)), None):

@@ -1,6 +1,7 @@
 """One source's work, planned and costed before any of it is done."""
 
 import hashlib
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -21,7 +22,7 @@ from .access import is_virtual, open_bytes
 from .errors import SourceError
 from .inspection import MODEL_TAG, Finding
 from .mosaic import Region
-from .plan import Plan
+from .plan import TILE_MULTIPLE, Plan
 from .raster import SWATH, Block, Raster, stamp_of
 from .redaction import redact
 from .source import RestoredSource
@@ -75,8 +76,15 @@ class Job:
         self.box = self.area.box if self.area else raster.extent
         with handles.cache_of(raster.cache_for(0)):
             self.findings = self._examine()
-        side = min(map(chunk_side, self.models), default=_COPYING_CHUNK) if chunk is None else chunk
+        side = self._default_side() if chunk is None else chunk
         self.plan = Plan.cover(self.box, side, raster.shape[1] if raster.sequential else SWATH)
+
+    def _default_side(self) -> int:
+        side = min(map(chunk_side, self.models), default=_COPYING_CHUNK)
+        # Where small files form a regular grid, a chunk takes whole ones: a cut file would need halos.
+        period = math.gcd(*(a - b for r in self.findings for a, b in zip(r.box.corner, self.box.corner, strict=True)))
+        period = math.lcm(period, TILE_MULTIPLE)
+        return side // period * period if 0 < period <= side else side
 
     def _examine(self) -> dict[Region, Finding]:
         findings, failures = {}, []

@@ -28,6 +28,7 @@ class Region:
         bands: Pairs of a band of the raster and the file's band that it shows, from 0.
         nodata: A value that the VRT takes for transparent in this file.
         copied: Whether its pixels arrive as they are stored. If not, its block grid is lost.
+        opaque: Whether they are also pasted over all that lies below, on whole pixels.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Region:
     bands: tuple[tuple[int, int], ...]
     nodata: float | None = None
     copied: bool = True
+    opaque: bool = False
 
     @classmethod
     def whole(cls, raster: Raster, copied: bool = True) -> "Region":
@@ -62,22 +64,28 @@ def find_regions(raster: Raster, depth: int = 1) -> list[Region]:
         for element in bands[band]:
             if element.tag.endswith("Source") and (region := _region(element, raster)).box.area:
                 number = element.findtext("SourceBand", "1")
-                pairs = shown.setdefault(region if number.isdigit() else replace(region, copied=False), [])
+                pairs = shown.setdefault(
+                    region if number.isdigit() else replace(region, copied=False, opaque=False), []
+                )
                 pairs.append((band, int(number) - 1 if number.isdigit() else 0))
 
     regions: list[Region] = []
     nested: dict[str, list[Region]] = {}
+    has_gaps = False
     for region, pairs in shown.items():
         region = replace(region, bands=tuple(dict(pairs).items()))
         if region.copied and region.name.lower().partition("?")[0].endswith(".vrt"):
             if region.name not in nested:
                 nested[region.name] = find_regions(Raster.open(region.name), depth + 1)
-            regions += filter(None, (_seen_through(region, inner) for inner in nested[region.name]))
+            inner = list(filter(None, (_seen_through(region, each) for each in nested[region.name])))
+            has_gaps = has_gaps or sum(each.box.area for each in inner) != region.box.area
+            regions += inner
         else:
             regions.append(region)
         if len(regions) > MAX_VRT_SOURCES:
             raise SourceError(f"{raster.label} has more than {MAX_VRT_SOURCES:,} sources, the limit.")
-    return regions
+    # The gaps of a nested VRT can hide what lies below them.
+    return [replace(region, opaque=False) for region in regions] if has_gaps else regions
 
 
 def _region(element: ElementTree.Element, vrt: Raster) -> Region:
@@ -105,7 +113,9 @@ def _region(element: ElementTree.Element, vrt: Raster) -> Region:
     nodata = element.findtext("NODATA", "nan").lower()
     offset = tuple(-int((0.5 - value) // 1) for value in shift)
     copied = same_scale and sharp and same_values and bool(name)
-    return Region(name, box, (offset[0], offset[1]), (), None if nodata == "nan" else float(nodata), copied)
+    see_through = element.find("NODATA") is not None or element.find("UseMaskBand") is not None
+    opaque = copied and not see_through and all(value % 1 == 0 for value in (*source, *target))
+    return Region(name, box, (offset[0], offset[1]), (), None if nodata == "nan" else float(nodata), copied, opaque)
 
 
 def _rectangle(element: ElementTree.Element | None) -> tuple[float, ...] | None:
@@ -117,5 +127,6 @@ def _seen_through(outer: Region, inner: Region) -> Region | None:
     box, source_of = inner.box.moved(*outer.offset) & outer.box, dict(inner.bands)
     bands = tuple((band, source_of[middle]) for band, middle in outer.bands if middle in source_of)
     offset = outer.offset[0] + inner.offset[0], outer.offset[1] + inner.offset[1]
+    opaque = outer.opaque and inner.opaque
     nodata = outer.nodata if inner.nodata is None else inner.nodata
-    return Region(inner.name, box, offset, bands, nodata, inner.copied) if box.area and bands else None
+    return Region(inner.name, box, offset, bands, nodata, inner.copied, opaque) if box.area and bands else None

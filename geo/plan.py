@@ -10,7 +10,7 @@ from oto_tf.geometry import Box
 from .limits import MAX_CHUNK, MIN_CHUNK
 
 # A chunk is one tile of the scratch file, and a TIFF tile's sides are multiples of this.
-_TILE_MULTIPLE = 16
+TILE_MULTIPLE = 16
 _ROW_OF_CHUNKS_PIXELS = 2**24
 
 
@@ -38,7 +38,7 @@ class Plan:
         side = min(side, MAX_CHUNK)
         height = min(side, max(_ROW_OF_CHUNKS_PIXELS // swath, side // 4))
         wanted = height, min(side * side // height, MAX_CHUNK)
-        rows, columns = (round_up(min(a, b), _TILE_MULTIPLE) for a, b in zip(wanted, box.shape, strict=True))
+        rows, columns = (round_up(min(a, b), TILE_MULTIPLE) for a, b in zip(wanted, box.shape, strict=True))
         return cls(box, (rows, columns), round_up(swath, columns))
 
     @property

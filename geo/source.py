@@ -69,9 +69,39 @@ class RestoredSource:
             return self._read_mosaic(box)
 
     def _read_mosaic(self, box: Box) -> Block:
+        layers = [(region, self.finding(region)) for region in self.regions_in(box)]
+        if self._is_tiled_by(box, [region for region, _ in layers]):
+            return self._paste(box, layers)
+        return self._swap(box, layers)
+
+    def _is_tiled_by(self, box: Box, regions: list[Region]) -> bool:
+        """Whether whole files fill a box side by side, so that GDAL would do nothing but paste them."""
+        raster, parts = self.raster, [region.box & box for region in regions]
+        if raster.has_mask or raster.alpha_bands or sum(part.area for part in parts) != box.area:
+            return False
+        for index, (region, part) in enumerate(zip(regions, parts, strict=True)):
+            if not region.opaque or len(region.bands) != raster.count or any((part & p).area for p in parts[:index]):
+                return False
+            file = self.file_of(region)
+            if file.dtype != raster.dtype or part & file.extent.moved(*region.offset) != part:
+                return False
+        return True
+
+    def _paste(self, box: Box, layers: list[tuple[Region, Finding]]) -> Block:
+        """The common case, in which each file is decoded only once."""
+        result = np.empty((*box.shape, self.raster.count), self.raster.dtype)
+        for region, finding in layers:
+            part, taken = region.box & box, as_index([band for _, band in region.bands])
+            inside = part.moved(-region.offset[0], -region.offset[1])
+            stored, restored = (
+                block.pixels[..., taken] for block in _restore_file(self.file_of(region), finding, inside)
+            )
+            result[part.within(box)] = _off_nodata(self.raster, restored, stored)
+        return Block(result, None)
+
+    def _swap(self, box: Box, layers: list[tuple[Region, Finding]]) -> Block:
         """GDAL composes the mosaic. Each value that it took from a file is then swapped for the restored one."""
         mosaic = self.raster.read(box)
-        layers = [(region, self.finding(region)) for region in self.regions_in(box)]
         # What lies under every file that is restored does not matter.
         while layers and layers[0][1].restoration is None:
             layers.pop(0)
@@ -136,9 +166,13 @@ def _restore_file(raster: Raster, finding: Finding, box: Box) -> tuple[Block, Bl
 
 
 def _off_nodata(raster: Raster, restored: np.ndarray, stored: np.ndarray) -> np.ndarray:
-    """Moves each valid value that was restored onto the nodata value one level back towards what was stored."""
-    hit = raster.is_nodata(restored, list(range(raster.count)))
-    if hit is not None and (hit := hit & (restored != stored)).any():
+    """Keeps nodata values as stored, and moves a value that was restored onto one a level back towards its own."""
+    bands = list(range(raster.count))
+    if (was_nodata := raster.is_nodata(stored, bands)) is None:
+        return restored
+    if was_nodata.any():
+        np.copyto(restored, stored, where=was_nodata)
+    if (hit := ~was_nodata & raster.is_nodata(restored, bands)).any():
         value, origin = restored[hit], stored[hit]
         restored[hit] = origin if restored.dtype.kind == "f" else np.where(origin > value, value + 1, value - 1)
     return restored

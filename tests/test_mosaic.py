@@ -4,6 +4,7 @@ import rasterio
 from scenes import CRS, YCBCR, gap, read, scene, write
 
 from oto_tf import geo
+from oto_tf.geo.source import RestoredSource
 from oto_tf.metrics import psnr
 
 
@@ -53,6 +54,23 @@ def test_each_source_has_its_own_tables_and_grid(oto, tmp_path):
     assert gap(result[3:, 261:], clean[:, 261:]) == 0
     assert psnr(clean, result[3:]) > psnr(clean, read(mosaic)[3:]) + 0.5
     assert "restore 3 sources of" in (said := oto("info", mosaic).out) and "leave 1 source unchanged" in said
+
+
+def test_a_regular_grid_is_pasted_without_gdal_composing_it(tile, tmp_path, monkeypatch):
+    places = [(tile, top, left) for top in (0, 72) for left in (0, 90)]
+    mosaic = vrt(tmp_path / "a.vrt", (144, 180), places, band_extra="<NoDataValue>100</NoDataValue>")
+    with monkeypatch.context() as patch:
+        patch.setattr(RestoredSource, "_is_tiled_by", lambda *_: False)
+        composed = restored(mosaic, chunk=112)
+    monkeypatch.setattr(RestoredSource, "_swap", None)
+    assert gap(restored(mosaic, chunk=112), composed) == 0
+    np.testing.assert_array_equal(composed == 100, read(mosaic) == 100)
+
+
+def test_the_gap_of_a_nested_vrt_hides_what_lies_below(tile, tmp_path):
+    inner = vrt(tmp_path / "inner.vrt", (72, 180), [(tile, 0, 90)])
+    mosaic = vrt(tmp_path / "a.vrt", (72, 180), [(tile, 0, 0), (inner, 0, 0)])
+    assert gap(restored(mosaic)[:, :90], read(mosaic)[:, :90]) == 0
 
 
 def test_the_top_source_wins(tile, tmp_path):
