@@ -89,7 +89,7 @@ class Job:
     def _examine(self) -> dict[Region, Finding]:
         findings, failures = {}, []
         for region in self.source.regions_in(self.box):
-            if self.area is None or self.area.touches(region.box):
+            if region.name and (self.area is None or self.area.touches(region.box)):
                 try:
                     self.source.file_of(region)
                     findings[region] = self.source.finding(region)

@@ -22,7 +22,7 @@ class Region:
     """One file's part in a raster.
 
     Attributes:
-        name: The file.
+        name: The file; empty for the background of a nested VRT, which hides what lies below it.
         box: Where it shows, in the raster's pixels.
         offset: Where the file's own first pixel falls.
         bands: Pairs of a band of the raster and the file's band that it shows, from 0.
@@ -71,21 +71,20 @@ def find_regions(raster: Raster, depth: int = 1) -> list[Region]:
 
     regions: list[Region] = []
     nested: dict[str, list[Region]] = {}
-    has_gaps = False
     for region, pairs in shown.items():
         region = replace(region, bands=tuple(dict(pairs).items()))
         if region.copied and region.name.lower().partition("?")[0].endswith(".vrt"):
             if region.name not in nested:
                 nested[region.name] = find_regions(Raster.open(region.name), depth + 1)
             inner = list(filter(None, (_seen_through(region, each) for each in nested[region.name])))
-            has_gaps = has_gaps or sum(each.box.area for each in inner) != region.box.area
+            if regions and region.opaque and sum(each.box.area for each in inner) != region.box.area:
+                regions.append(replace(region, name="", copied=False, opaque=False))
             regions += inner
         else:
             regions.append(region)
         if len(regions) > MAX_VRT_SOURCES:
             raise SourceError(f"{raster.label} has more than {MAX_VRT_SOURCES:,} sources, the limit.")
-    # The gaps of a nested VRT can hide what lies below them.
-    return [replace(region, opaque=False) for region in regions] if has_gaps else regions
+    return regions
 
 
 def _region(element: ElementTree.Element, vrt: Raster) -> Region:

@@ -79,6 +79,14 @@ class ModulatedConv2D(Layer):
         scale, shift = modulation[:, None, None, 0], modulation[:, None, None, 1]
         return self._convolve(inputs, self.kernel, self.bias) * (1 + scale) + shift
 
+    def added_to(self, skip: Tensor, inputs: Tensor) -> Tensor:
+        """`skip + layer(inputs)`, written as a subtraction.
+
+        On CPUs TensorFlow would fuse the sum into a kernel that crashes, or mixes up the images, when two threads
+        run one graph.
+        """
+        return skip - self._convolve(inputs, -self.kernel, -self.bias)
+
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.filters)
 

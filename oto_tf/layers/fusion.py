@@ -113,7 +113,8 @@ class Fusion(Layer):
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         normal, small = inputs
         if self.fusion != "nonlinear":
-            return normal + (small if self.fusion == "sum" else self.scale(small))
+            # A subtraction for the reason that ModulatedConv2D.added_to gives.
+            return normal - (small if self.fusion == "sum" else self.scale(small)) * -1
         low, high = self.feature_maps(inputs)
         fused = low + self.scale(high)
         return fused + normal if self.skip else fused

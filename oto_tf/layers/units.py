@@ -52,7 +52,7 @@ class ResUnit(Layer):
         x = self.first(x, modulation=modulation)
         if self.batch_norm:
             x = self.norms[1](x, training=training)
-        return self.second(ops.relu(x)) + inputs
+        return self.second.added_to(inputs, ops.relu(x))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
