@@ -89,7 +89,7 @@ ROWS = [
     *(Row("JPEG, 4 bands alone", f"{q}", tiff(q, photometric="rgb"), bands=4) for q in (75, 92)),
     *(Row("JPEG, grey", f"{q}", tiff(q), bands=1) for q in (10, 75, 95)),
     *(Row("JPEG, 12-bit grey", f"{q}", gdal("JPEG", ".jpg", quality=q), 1, "uint12") for q in (20, 75)),
-    *(Row("JPEG 4:2:0, no header", f"{q}", decoded(JPEG(q))) for q in (75, 95)),
+    *(Row("JPEG 4:2:0, no header", f"{q}", decoded(JPEG(q))) for q in (75, 90)),
     *(Row("JPEG 2000, RGB", f"{percent}%", jp2(percent)) for percent in (1, 5, 10, 25)),
     Row("JPEG 2000, RGB, 5/3", "10%", jp2(10, reversible=True)),
     Row("JPEG 2000, RGB, 5/3", "lossless", jp2(100, reversible=True)),

@@ -14,8 +14,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from .jpeg import JPEG, standard_tables
 
-HIGHEST_QUALITY = 95
-"""Above this the steps are lost in the rounding."""
+HIGHEST_QUALITY = 90
+"""Above this the steps are so near the rounding that restored pixels still pass for decoded ones."""
 
 _TO_YCC = np.array([[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]], "float32")
 _LARGEST_PATCH, _SMALLEST_PATCH = 80, 48
@@ -120,7 +120,11 @@ def _prove(patches: np.ndarray) -> JPEG | None:
                 return None
             match, mode, alone = luma, subsampling, alone[3:]
     # A band that was added after the compression must not be taken for part of it.
-    if match.proven and all(_match(band, match.quality).hit_rate >= _MIN_BAND_HIT_RATE for band in alone):
+    if (
+        match.proven
+        and match.quality <= HIGHEST_QUALITY
+        and all(_match(band, match.quality).hit_rate >= _MIN_BAND_HIT_RATE for band in alone)
+    ):
         return JPEG(match.quality, mode)
     return None
 
@@ -145,7 +149,7 @@ def _best_match(sizes: np.ndarray) -> _Match:
     some = sizes[:: 1 + np.count_nonzero(sizes > _NOT_ZERO) // _COEFFICIENTS_TO_RANK]
     steps, errors = _distances(some, _luma_steps()[::-1])
     likelihood = np.log(steps * np.exp(-np.minimum(np.square(errors / _ROUNDING_NOISE) / 2, 20)) + 0.05)
-    return _match(sizes, HIGHEST_QUALITY - int(likelihood.sum(axis=1).argmax()))
+    return _match(sizes, 100 - int(likelihood.sum(axis=1).argmax()))
 
 
 def _match(sizes: np.ndarray, quality: int) -> _Match:
@@ -170,21 +174,22 @@ def _subsampling(patches: np.ndarray, quality: int) -> str | None:
     """The mode in which coding the chroma once more changes it least, if that is by no more than rounding."""
     chroma = np.moveaxis(patches @ _TO_YCC[1:].T, -1, 1)
     side = chroma.shape[-1] - 8
-    table = np.array(standard_tables(quality)[1], "float32").reshape(8, 8)
-    # Clipping spoils the chroma of the blocks around it.
-    clipped = np.isin(_blocks(patches), (0, 255)).any(axis=(1, 2, 3)).reshape(len(patches), side // 8 + 1, -1)
-    sound = ~sliding_window_view(clipped, (3, 3), axis=(1, 2)).any(axis=(3, 4))
-    if np.count_nonzero(sound) < _MIN_BLOCKS // 2:
-        return None
-    sound = sound.repeat(8, axis=1).repeat(8, axis=2)
+    luma_table, table = np.array(standard_tables(quality), "float32").reshape(2, 8, 8)
+    # IJG libjpeg 9 gives chroma the DC step of luma.
+    tables = np.stack([table, table])
+    tables[1, 0, 0] = luma_table[0, 0]
+    # Clipping spoils the chroma of the blocks around it, so only those furthest from any count.
+    clipped = np.isin(_blocks(patches), (0, 255)).sum(axis=(1, 2, 3)).reshape(len(patches), side // 8 + 1, -1)
+    nearby = sliding_window_view(clipped, (3, 3), axis=(1, 2)).sum(axis=(3, 4))
+    sound = (nearby <= np.sort(nearby, axis=None)[:_MIN_BLOCKS].max()).repeat(8, axis=1).repeat(8, axis=2)
 
     def error(down: str, across: str, row: int, col: int) -> float:
         (to_rows, from_rows), (to_cols, from_cols) = _decoder(down, side), _decoder(across, side)
         coefficients = from_rows @ chroma[..., row : row + side, col : col + side] @ from_cols.T
-        steps = np.tile(table, (len(from_rows) // 8, len(from_cols) // 8))
+        steps = np.tile(tables[:, None, None], (len(from_rows) // 8, len(from_cols) // 8))
         again = to_rows @ (steps * np.round(coefficients / steps)) @ to_cols.T
         change = again[..., 8 - row : side - row, 8 - col : side - col] - chroma[..., 8:side, 8:side]
-        return float(np.minimum(np.square(change), 4).mean(axis=1)[sound].mean())
+        return float(np.minimum(np.square(change), 4).mean(axis=2)[:, sound].mean(axis=1).min())
 
     upsamplers = ("triangle", "dct", "repeat")
     errors = {
@@ -223,4 +228,4 @@ def _dct(size: int) -> np.ndarray:
 @cache
 def _luma_steps() -> np.ndarray:
     """The AC steps of each quality from 1 up."""
-    return np.array([standard_tables(quality)[0][1:] for quality in range(1, HIGHEST_QUALITY + 1)], "float32")
+    return np.array([standard_tables(quality)[0][1:] for quality in range(1, 101)], "float32")

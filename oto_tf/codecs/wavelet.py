@@ -22,6 +22,7 @@ _EDGES = 2.0 ** (np.arange(_OCTAVES * _BINS_PER_OCTAVE + 1) / _BINS_PER_OCTAVE -
 _BORDER = 2  # Coefficients this near a window's edge depend on pixels outside it.
 _MIN_CONTRAST = 2.5
 _MIN_SIGMAS = 4.0
+_CALM_COUNT = 30
 
 
 def details(plane: np.ndarray, reversible: bool, levels: int = LEVELS) -> Iterator[np.ndarray]:
@@ -42,22 +43,23 @@ def find_gap(planes: Sequence[np.ndarray], reversible: bool, levels: int = LEVEL
 
     Args:
         planes: Windows of the component. Coders share their bits out tile by tile, so windows may differ; the
-            result is then one that about three quarters of them reach.
+            result is then one that about three quarters of the busy ones reach.
         reversible: Whether the coder used the 5/3 filter, not the 9/7.
         levels: The number of wavelet levels that it used.
     """
     windows = [list(details(plane, reversible, levels)) for plane in planes if not _is_drawn(plane)]
     windows = [window for window in windows if window]
-    pooled = _gap([np.sort(np.concatenate(level)) for level in zip(*windows, strict=True)], reversible)
-    if not pooled or len(windows) == 1:
-        return pooled
-    votes = []
-    for window in windows:
-        gap = _gap(window, reversible)
-        # A window with no gap counts against only if it fills the others' gap; a bare one says nothing.
-        if gap or sum(_count(sizes, max(2, pooled / 8), pooled / 2) for sizes in window) > 100:
-            votes.append(gap)
-    return min(pooled, sorted(votes)[len(votes) // 4]) if votes else pooled
+    gaps = [_gap(window, reversible) for window in windows]
+    if not any(gaps):  # Each window may have too few coefficients to show it alone.
+        return _gap([np.sort(np.concatenate(level)) for level in zip(*windows, strict=True)], reversible)
+    # A calm window, such as water, is coded finely because it is cheap, and there is little in it to harm.
+    large = max(gaps)
+    votes = sorted(
+        gap
+        for gap, window in zip(gaps, windows, strict=True)
+        if gap > large / 2 or sum(_count(sizes, large, np.inf) for sizes in window) > _CALM_COUNT
+    )
+    return votes[len(votes) // 4]
 
 
 def _analyse(x: np.ndarray, reversible: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -66,30 +66,26 @@ class JpegRestorer(Restorer):
             return self.clip(estimate, steps, mix=from_planes * unit)
         low, high = (bound * 6 * unit[..., None] for bound in guards.block_bounds(planes))
         halved, is_chroma = subsampled[..., None] & _CHROMA, (flags[:, None, None, 2:3] == 0) & _CHROMA
-        step = step[..., None]
-        strength = _strength(step, halved)
-        shares = _for_detail(high - low, step, halved, is_chroma)
         weights = guards.not_flat(low, high) * _off_the_ends(low, high, tables[:, None, :1, :1], is_chroma)
-        estimate = guards.weigh_blocks(estimate, shares * weights)
-        return self.clip(estimate, steps, mix=from_planes * unit * ops.transpose(strength[:, 0], (0, 2, 1)))
+        weights *= _for_detail(high - low, step[..., None], is_chroma, halved)
+        return self.clip(guards.weigh_blocks(estimate, weights), steps, mix=from_planes * unit)
 
 
-def _strength(step: Tensor, halved: Tensor) -> Tensor:
-    """Each plane's share of the correction. It fades for fine tables, where the network errs more than the codec did.
-
-    Halved chroma has lost detail at any quality, so some of its correction stays.
-    """
-    return ops.clip(ops.where(halved, (step + 0.5) / 7, (step - USELESS_STEP) / (FULL_STEP - USELESS_STEP)), 0, 1)
-
-
-def _for_detail(spread: Tensor, step: Tensor, halved: Tensor, is_chroma: Tensor) -> Tensor:
-    """Less for a block in which a plane hardly varies, unless coarse tables explain that.
-
-    The network expects sharp, colourful imagery, and would invent colour in grey, pansharpened or calm scenes.
-    """
+def _for_detail(spread: Tensor, step: Tensor, is_chroma: Tensor, halved: Tensor) -> Tensor:
+    """Each block's and plane's share of the correction, from its `spread` of values and the typical step."""
+    # In a block that spans many steps the error is noise, which no network can predict.
+    predictable = ops.minimum(7 * step / (spread + 1e-3), 1)
+    # In a calm one it would invent detail, unless coarse tables explain the calm.
     floor = ops.minimum(ops.minimum(0.6 + step / 200, step / 10), 1)
-    colour = ops.max(spread[..., 1:], axis=3, keepdims=True)
-    return ops.minimum(floor + ops.where(is_chroma, colour / 10, spread / 10), 1)
+    # Where luma varies and chroma does not, as in grey or pansharpened scenes, it would invent colour.
+    colour = ops.max(spread[..., 1:], axis=3, keepdims=True) / ops.maximum(10, spread[..., :1] / 4)
+    share = ops.minimum(ops.where(is_chroma, floor * predictable[..., :1] + colour, floor + spread / 10), 1)
+    # With fine tables it errs more than the codec did. Halved chroma has lost detail at any quality, so some stays.
+    for_tables = ops.clip((step - USELESS_STEP) / (FULL_STEP - USELESS_STEP), 0, 1)
+    for_halved = ops.minimum((step + 0.5) / 7, 1)
+    # It borrows detail between bands that were coded alone, which may not be red, green and blue at all.
+    ceiling = ops.where(is_chroma[..., 1:2], ops.minimum(predictable, for_tables), predictable * for_tables)
+    return ops.where(halved, share * for_halved, ops.minimum(share, ceiling))
 
 
 def _off_the_ends(low: Tensor, high: Tensor, mean_step: Tensor, is_chroma: Tensor) -> Tensor:

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from PIL import Image
+from scenes import gap, read, scene, write
+
+import oto_tf
+from oto_tf.codecs import JPEG
+from oto_tf.metrics import psnr
+
+CLEAN = scene()
+LUMA = CLEAN @ np.array([[0.299], [0.587], [0.114]])
+GRAIN = np.random.default_rng(0).normal(0, 0.7, CLEAN.shape)
+SOFT = np.asarray(Image.fromarray(CLEAN[:32, :40]).resize((160, 128), Image.Resampling.BICUBIC))
+SCENES = {
+    "plain": CLEAN,
+    "grey as colour": LUMA.repeat(3, axis=2),
+    "tinted": LUMA * [1, 0.9, 0.7],
+    "soft": SOFT,
+    "pansharpened": LUMA + (SOFT - SOFT.mean(axis=2, keepdims=True)),
+    "dark water": 4 + (CLEAN - CLEAN.mean()) / 30 + GRAIN,
+    "snow": 251 + (CLEAN - CLEAN.mean()) / 30 + GRAIN,
+    "unrelated bands": np.dstack([CLEAN[..., 0], CLEAN[::-1, :, 1], 255 - CLEAN[..., 2]]),
+}
+
+
+def gain(truth, before, after):
+    return psnr(truth, after, peak=255) - psnr(truth, before, peak=255)
+
+
+@pytest.mark.filterwarnings("ignore:The image was left")
+@pytest.mark.parametrize("name", SCENES)
+def test_no_scene_comes_out_worse(name):
+    clean = SCENES[name].round().clip(0, 255).astype("uint8")
+    for codec in (JPEG(quality, mode) for quality in (10, 30, 75, 90, 95, 98, 100) for mode in ("420", "444", "rgb")):
+        decoded = codec.degrade(clean)
+        restored = oto_tf.restore(decoded, codec)
+        assert gap(restored, decoded) == 0 or gain(clean, decoded, restored) > -0.1, codec
+
+
+@pytest.mark.parametrize("quality", [5, 30, 75])
+@pytest.mark.parametrize("colour", [(0, 0, 0), (255, 255, 255), (128, 128, 128), (255, 0, 255), (40, 90, 160)])
+def test_a_collar_of_any_colour_stays_flat(colour, quality):
+    clean = CLEAN.copy()
+    clean[:, :75] = colour
+    decoded = JPEG(quality).degrade(clean)
+    restored = oto_tf.restore(decoded, JPEG(quality))
+    assert gap(restored[:, :48], decoded[:, :48]) == 0 < gap(restored, decoded)
+
+
+def test_tables_too_fine_to_improve_on_are_left_with_the_reason():
+    assert JPEG(96, "444").why_untouched() is None and JPEG(100, "420").why_untouched() is None
+    with pytest.warns(UserWarning, match="tables are so fine"):
+        assert gap(oto_tf.restore(CLEAN, JPEG(99, "444")), CLEAN) == 0
+
+
+def test_12_bits_that_fill_little_of_their_range_are_restored(oto, tmp_path):
+    clean = (300 + 2 * LUMA).astype("uint16")
+    source = write(tmp_path / "deep.jpg", clean, driver="JPEG", quality=75)
+    assert oto("restore", source, tmp_path / "out.tif").status == 0
+    assert gain(clean, read(source), read(tmp_path / "out.tif")) > 0.1
