@@ -91,7 +91,7 @@ def _restore_image(image: xarray.DataArray, request: Request, name: str | None) 
     if raster is not None and (masked := _read_straight_from(raster, image)) is not None:
         return Pixels(raster, masked, _restored(raster, request)).lazily(request.side)
     if request.codec is not None:
-        place = raster and place_on(raster, image)
+        place = None if raster is None else place_on(raster, image)
         return own_values.restore(image, request.codec, request.model, request.side, raster, place)
     assert raster is not None
     window = trace(raster, image)
@@ -163,10 +163,10 @@ def _band_dim(array: xarray.DataArray, spatial: tuple[Hashable, Hashable]) -> Ha
 
 def _imagery(dataset: xarray.Dataset, names: Sequence[Hashable] | None) -> list[Hashable]:
     if names is not None:
-        names = [names] if isinstance(names, str) else list(names)
-        if unknown := [name for name in names if name not in dataset.data_vars]:
+        asked: list[Hashable] = [names] if isinstance(names, str) else list(names)
+        if unknown := [name for name in asked if name not in dataset.data_vars]:
             raise ArgumentError(f"The variables are {list(dataset.data_vars)}. Received: variables={unknown}")
-        return names
+        return asked
     spatial = set(_spatial_dims(dataset))  # type: ignore[arg-type]
     arrays = {name: a for name, a in dataset.data_vars.items() if spatial <= set(a.dims) and a.dtype.kind in "uif"}
     if not arrays:

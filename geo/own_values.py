@@ -53,7 +53,7 @@ def restore(
     depth = far.top - replace(unmeasured, extent=far.grown(far.top), origin=(0, 0)).context(far).top + alignment
     sides = Plan.cover(raster.extent, side, SWATH).chunk
     spans = tuple(_spans(length, max(each, depth), depth) for length, each in zip(raster.shape, sides, strict=True))
-    chunks = (1,) * (image.ndim - 3) + (-1, *spans)
+    chunks: tuple[Any, ...] = (1,) * (image.ndim - 3) + (-1, *spans)
     data = window.upright(image.data if image.chunks else image.chunk(dict(zip(image.dims, chunks, strict=True))).data)
     data = data.rechunk(chunks)
     planes = [_restore_plane(data[index], raster, unmeasured, depth) for index in np.ndindex(data.shape[:-3])]

@@ -6,21 +6,25 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import Element
 
 from oto_tf.codecs import Codec
+from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box
 
-from . import cog, handles, metadata, scratch
+from . import cog, handles, metadata, scratch, zarr_output
 from .access import GDAL_ERRORS, cause_of, is_virtual
-from .destination import check_not_a_source, check_space, checked, publish
+from .destination import Space, check_not_a_source, check_space, checked, publish
 from .errors import DestinationError, SourceError
 from .job import Job, Outcome
 from .progress import Progress
 from .raster import Block
 from .scheduling import run_chunks
 from .wording import summarise
+from .zarr_output import ZarrOutput, discard
 
 
 @dataclass(frozen=True)
@@ -69,18 +73,18 @@ def restore(
     resume: bool = False,
     progress: bool = False,
 ) -> Report:
-    """Restores a raster of any size into a lossless Cloud Optimized GeoTIFF.
+    """Restores a raster of any size into a lossless Cloud Optimized GeoTIFF, or a Zarr store.
 
     What cannot be improved is written with the same pixels, and the report says why.
 
     Args:
         source: A path or URL that GDAL can read.
-        destination: The file to write. It appears only when it is whole.
+        destination: The file to write, or a store if it ends in .zarr. It appears only when it is whole.
         model: "fast", "best", a .keras file, a Keras model, or the grpc:// address of a served one.
         codec: How the source was compressed, if detection should be overridden: a codec value or a SPEC.
         aoi: A vector file or GeoDataFrame in any CRS. The result is cropped to it and masked outside it.
         chunk: The side of a chunk in pixels. It changes memory and speed, not the result.
-        workers: How many chunks are restored at once.
+        workers: How many chunks are restored at once. With several GPUs and no cluster, how many of them are used.
         scheduler: The address of a dask scheduler. An active `dask.distributed.Client` is used without it.
         creation_options: Options of GDAL's COG driver, such as `{"COMPRESS": "DEFLATE"}`.
         overwrite: Whether an existing destination is replaced.
@@ -91,37 +95,64 @@ def restore(
         >>> print(restore("ortho.tif", "clean.tif"))  # doctest: +SKIP
         Wrote clean.tif (100.0 Mpx in 11.2 s): restored jpeg:75,mode=420 with jpeg-fast.
     """
+    to_zarr = Path(destination).suffix.lower() == ".zarr"
+    if to_zarr and creation_options:
+        raise ArgumentError(
+            f"Creation options are for a GeoTIFF, not for Zarr. Received: {', '.join(creation_options)}"
+        )
     check_not_a_source(Path(destination), [source])
-    path = checked(destination, overwrite)
+    path = (zarr_output.checked if to_zarr else checked)(destination, overwrite)
     try:
         job = Job(source, model, codec, aoi, chunk)
-        check_not_a_source(path, _files_behind(job))
+        (zarr_output.check_holds_no_source if to_zarr else check_not_a_source)(path, _files_behind(job))
         layout = metadata.describe(job)
-        options = cog.creation_options(job.raster, creation_options or {}, layout)
+        options = {} if to_zarr else cog.creation_options(job.raster, creation_options or {}, layout)
         with scratch.locked(path) as folder, _explained(path, folder, job):
             chunks = list(job.chunks())
-            store = scratch.Scratch(folder, job, resume)
-            resumed, left = len(store.finished), [box for box in chunks if job.plan.index(box) not in store.finished]
+            output = ZarrOutput(folder, job, resume, layout) if to_zarr else _Cog(folder, job, resume, layout, options)
+            resumed, left = len(output.finished), [box for box in chunks if job.plan.index(box) not in output.finished]
             pixels = sum(box.area for box in left)
-            check_space(job, chunks, folder, (sum(box.area for box in chunks) - pixels) * job.raster.pixel_bytes)
+            if to_zarr:
+                # A store is its own scratch file.
+                check_space(job, left, folder, Space.of(job, left).scratch)
+            else:
+                check_space(job, chunks, folder, (sum(box.area for box in chunks) - pixels) * job.raster.pixel_bytes)
             with Progress(path.name, pixels, enabled=progress) as bar:
 
-                def consume(box: Box, block: Block) -> None:
-                    store.put(box, job.finish(box, block))
+                def consume(box: Box, result: Any) -> None:
+                    output.record(box, result)
                     bar.advance(box.area)
 
                 with handles.cache_of(job.raster.cache_for(job.plan.chunk[0])):
-                    run_chunks(job, left, consume, bar.start, workers, scheduler)
+                    run_chunks(job, left, output.work, consume, bar.start, workers, scheduler)
                 handles.forget_all()
                 bar.finishing()
-                mask = store.mask_path if job.has_mask else None
-                vrt = folder / "result.vrt"
-                vrt.write_text(metadata.attach(layout, store.pixels_path, mask, job.plan.merged(store.stored)), "utf-8")
-                publish(cog.write(vrt, options), path, overwrite)
-            scratch.discard(folder)
+                output.publish(path, overwrite)
+            discard(folder)
         return Report(job.raster.label, path, job.outcomes, pixels, resumed, time.perf_counter() - bar.started)
     finally:
         handles.forget_all()
+
+
+class _Cog(scratch.Scratch):
+    """Chunks come back to this process's scratch file, from which GDAL writes the COG."""
+
+    def __init__(self, folder: Path, job: Job, resume: bool, layout: Element, options: Mapping[str, str]) -> None:
+        super().__init__(folder, job, resume)
+        self.work, self._layout, self._options = partial(_restored, job), layout, options
+
+    def record(self, chunk: Box, block: Block) -> None:
+        self.put(chunk, block)
+
+    def publish(self, path: Path, overwrite: bool) -> None:
+        mask, vrt = self.mask_path if self.job.has_mask else None, self.folder / "result.vrt"
+        boxes = self.job.plan.merged(self.stored)
+        vrt.write_text(metadata.attach(self._layout, self.pixels_path, mask, boxes), "utf-8")
+        publish(cog.write(vrt, self._options), path, overwrite)
+
+
+def _restored(job: Job, chunk: Box) -> Block:
+    return job.finish(chunk, job.source.read(chunk))
 
 
 def _files_behind(job: Job) -> list[str]:
@@ -142,7 +173,7 @@ def _explained(path: Path, folder: Path, job: Job) -> Iterator[None]:
     except BaseException as error:
         # A damaged local file will have changed by the time that it can be read, so its chunks are of no use.
         hopeless = isinstance(error, SourceError) and not any(is_virtual(region.name) for region in job.findings)
-        scratch.discard(folder, keep=() if hopeless and job.raster.driver != "VRT" else scratch.KEPT_FOR_RESUMING)
+        discard(folder, keep=() if hopeless and job.raster.driver != "VRT" else scratch.KEPT_FOR_RESUMING)
         if scratch.has_chunks(folder) and not isinstance(error, scratch.ResumeError):
             error.add_note(f"Finished chunks are kept in {folder}: run again with --resume, or delete it.")
         raise

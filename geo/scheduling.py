@@ -1,20 +1,23 @@
-"""Running chunks through dask."""
+"""Running chunks through dask: on threads, on this machine's GPUs, or on a cluster."""
 
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any, TypeVar
 
 import dask.system
 import dask.threaded
 
 from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box
+from oto_tf.models import LocalModel
 from oto_tf.restoring import in_flight
 
 from .job import Job
-from .raster import Block
+from .workers import current_worker, visible_gpus
 
-Consumer = Callable[[Box, Block], None]
+Result = TypeVar("Result")
 
 # One chunk's convolutions already spread over the cores, so more threads than this would only cost memory.
 _MAX_DEFAULT_THREADS = 8
@@ -24,26 +27,67 @@ _CHUNKS_IN_A_GRAPH = 2048
 def run_chunks(
     job: Job,
     chunks: Sequence[Box],
-    consume: Consumer,
+    work: Callable[[Box], Result],
+    consume: Callable[[Box, Result], None],
     ready: Callable[[], None],
     workers: int | None,
     scheduler: str | None,
 ) -> None:
-    """Restores the chunks, about in order, and hands each to `consume`, from any thread.
+    """Calls `work` for each chunk, about in order, and then `consume` with its result, here but from any thread.
 
-    `ready` is called once the models are loaded. Nothing runs after this returns or raises.
+    On a cluster `work` is pickled once for each worker, and may run twice for a chunk if a worker dies.
+    `ready` is called as the first chunk starts.
     """
     if workers is not None and workers < 1:
         raise ArgumentError(f"There is at least one worker. Received: workers={workers}")
-    for model in job.models if chunks else ():
-        model.engine()
-    ready()
+    client = _active_client()
+    processes = 0 if scheduler or client else _gpu_processes(job, workers)
+    if not chunks:
+        ready()
+    elif scheduler or client or processes:
+        from . import cluster
 
-    def work(chunk: Box) -> None:
-        consume(chunk, job.source.read(chunk))
+        if processes:
+            client, workers = cluster.on_gpus(processes), None
+        with cluster.connected(scheduler or client) as client:
+            ready()
+            cluster.run(client, chunks, work, consume, workers)
+    else:
+        for model in job.models:
+            model.engine()
+        ready()
+        _run_on_threads(chunks, lambda chunk: consume(chunk, work(chunk)), workers or default_threads(job))
 
-    threads = max([min(dask.system.CPU_COUNT, _MAX_DEFAULT_THREADS), *map(in_flight, job.models)])
-    with ThreadPoolExecutor(workers or threads) as pool:
+
+def default_threads(job: Job) -> int:
+    # A task that restores a whole file shares its machine with other workers.
+    cores = worker.state.nthreads if (worker := current_worker()) else dask.system.CPU_COUNT
+    return max([min(cores, _MAX_DEFAULT_THREADS), *map(in_flight, job.models)])
+
+
+def _active_client() -> Any:
+    """The user's client. A task does not use it: tasks that wait for tasks can fill every worker."""
+    if "distributed" not in sys.modules or current_worker():
+        return None
+    from distributed import default_client
+
+    try:
+        return default_client()
+    except ValueError:
+        return None
+
+
+def _gpu_processes(job: Job, workers: int | None) -> int:
+    """How many processes to start so that `workers` can have a GPU each; 0 where threads will do."""
+    if not workers or workers < 2 or current_worker() or not any(isinstance(m, LocalModel) for m in job.models):
+        return 0
+    gpus = len(visible_gpus())
+    return min(workers, gpus) if gpus > 1 else 0
+
+
+def _run_on_threads(chunks: Sequence[Box], work: Callable[[Box], None], threads: int) -> None:
+    """Nothing runs after this returns or raises."""
+    with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(chunks), _CHUNKS_IN_A_GRAPH):
             batch = chunks[start : start + _CHUNKS_IN_A_GRAPH]
             # dask starts independent tasks from the last key to the first.

@@ -215,7 +215,8 @@ def test_a_codec_restores_the_arrays_own_values_at_each_time(codec):
     assert gap(array.oto.restore(codec=codec, chunk=64).values, wanted) <= 1 < gap(images, wanted)
 
 
-def test_with_a_codec_the_grid_comes_from_the_coordinates_or_the_pixels(ortho, expected):
+def test_with_a_codec_the_grid_comes_from_the_coordinates_or_the_pixels(ortho):
+    expected = oto_tf.restore(read(ortho), "jpeg:30").transpose(2, 0, 1)
     part, inner = np.s_[:, 3:, 5:], np.s_[:, 45:, 45:]
     placed = rioxarray.open_rasterio(ortho).astype("float32")[part]
     assert gap(placed.oto.restore(codec="jpeg:30").values[inner], expected[part][inner]) <= 1
@@ -260,7 +261,8 @@ def test_a_dataset_has_its_imagery_restored_and_the_rest_kept(ortho, expected):
 @pytest.mark.parametrize("codec", [None, "jpeg:30"])
 def test_variables_that_are_bands_are_restored_together(codec, ortho, expected):
     result = rioxarray.open_rasterio(ortho, band_as_variable=True).oto.restore(codec=codec)
-    assert gap(result.to_dataarray().values, expected) <= 1
+    wanted = oto_tf.restore(read(ortho), codec).transpose(2, 0, 1) if codec else expected
+    assert gap(result.to_dataarray().values, wanted) <= 1
 
 
 @pytest.mark.parametrize("opener", ["geo", "on demand", "odd chunks"])

@@ -42,15 +42,17 @@ class Restore(keras.layers.Layer):
     """
 
     def __init__(
-        self, codec: Codec | str, model: Any = "fast", *, samples: Sequence[np.ndarray] | None = None, **kwargs: Any
+        self,
+        codec: "Codec | str | _Saved",
+        model: Any = "fast",
+        *,
+        samples: Sequence[np.ndarray] | None = None,
+        **kwargs: Any,
     ) -> None:
         # The network centres its own input, and half precision would lose whole levels before that.
         super().__init__(**{"trainable": False} | kwargs | {"dtype": "float32"})
-        if isinstance(codec, _Saved):
-            self._source, self.restorer = codec, model
-        else:
-            self._source = _Chosen.of(parse(codec), model, samples)
-            self.restorer = self._source.restorer()
+        self._source = codec if isinstance(codec, _Saved) else _Chosen.of(parse(codec), model, samples)
+        self.restorer = self._source.restorer() if isinstance(self._source, _Chosen) else model
         self.restorer.trainable = self.trainable
 
     def build(self, input_shape: Shape) -> None:
@@ -93,7 +95,7 @@ class Restore(keras.layers.Layer):
     def from_config(cls, config: dict[str, Any]) -> "Restore":
         config = dict(config)
         restorer = keras.saving.deserialize_keras_object(config.pop("restorer"))
-        return cls(_Saved.from_config(config.pop("plan")), restorer, **config)  # type: ignore[arg-type]
+        return cls(_Saved.from_config(config.pop("plan")), restorer, **config)
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,8 @@ class _Chosen:
 
     @classmethod
     def of(cls, codec: Codec, model: Any, samples: Sequence[np.ndarray] | None) -> "_Chosen":
-        chosen, dtype = choose(model, codec), np.dtype("uint8")
+        chosen = choose(model, codec)
+        dtype: np.dtype = np.dtype("uint8" if getattr(codec, "bits", None) in (8, None) else "uint16")
         if not isinstance(chosen, LocalModel):
             raise ArgumentError(f"A layer holds its own weights, so it cannot use a served model. Received: {model}")
         if samples is not None and len(samples):
@@ -140,8 +143,6 @@ class _Chosen:
             codec, dtype = codec.measure(windows[:_MAX_MEASURED_WINDOWS]), images[0].dtype
         elif codec.kind == "jpeg2000" and codec.measure([]) != codec:
             raise ArgumentError("JPEG 2000's loss is measured on pixels. Give samples=, some decoded images.")
-        elif getattr(codec, "bits", 8) not in (8, None):
-            dtype = np.dtype("uint16")
         return cls(codec, chosen, dtype)
 
     def restorer(self) -> Any:
