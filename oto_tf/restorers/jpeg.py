@@ -79,7 +79,7 @@ def _for_detail(spread: Tensor, step: Tensor, is_chroma: Tensor, halved: Tensor)
     floor = ops.minimum(ops.minimum(0.6 + step / 200, step / 10), 1)
     # Where luma varies and chroma does not, as in grey or pansharpened scenes, it would invent colour.
     colour = ops.max(spread[..., 1:], axis=3, keepdims=True) / ops.maximum(10, spread[..., :1] / 4)
-    share = ops.minimum(ops.where(is_chroma, floor * predictable[..., :1] + colour, floor + spread / 10), 1)
+    share = ops.minimum(ops.where(is_chroma, floor * predictable[..., :1] + colour, floor + spread / 25), 1)
     # With fine tables it errs more than the codec did. Halved chroma has lost detail at any quality, so some stays.
     for_tables = ops.clip((step - USELESS_STEP) / (FULL_STEP - USELESS_STEP), 0, 1)
     for_halved = ops.minimum((step + 0.5) / 7, 1)
