@@ -16,7 +16,7 @@ import oto_tf
 from oto_tf.codecs import JPEG, parse
 from oto_tf.models import pretrained_names, resolve
 from oto_tf.restorers import BlindRestorer
-from oto_tf.serving import exporting
+from oto_tf.serving import bfloat16, exporting
 from oto_tf.serving.tiles import TiledRestorer, trace
 
 SPECS = {"jpeg": "jpeg:30", "jpeg2000": "jpeg2000:30", "spiht": "spiht:16", None: "jpeg:30"}
@@ -128,6 +128,28 @@ def test_tiles_inside_the_graph_leave_no_seam():
     for shape in (1, 1), (47, 48), (130, 7), (101, 163):
         pixels = scene(*shape, bands=1).astype("float32")
         np.testing.assert_allclose(tiled(pixels), restorer.stored_to_stored(pixels[None], {})[0], rtol=1e-5, atol=1e-2)
+
+
+def test_bfloat16_is_refused_until_a_trial_shows_it_quick(monkeypatch):
+    seconds, gate = tf.Variable([0.0, 0.0]), bfloat16.Bfloat16Gate()
+    monkeypatch.setattr(bfloat16, "best_seconds", lambda: tf.unstack(seconds))
+    admit = trace(gate.__call__, tf.TensorSpec([]))
+    for emulated in [3e-4, 1e-3], [0.02, 0.021]:
+        seconds.assign(emulated)
+        with pytest.raises(tf.errors.InvalidArgumentError, match="slow at bfloat16"):
+            admit(7.0)
+    for native_then_busy in [3e-4, 2e-4], [3e-4, 1.0]:
+        seconds.assign(native_then_busy)
+        assert admit(7.0) == 7
+
+
+def test_a_processor_without_bfloat16_never_starts_on_the_pixels(tmp_path, monkeypatch):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX512_CORE")
+    cpu = Path("/proc/cpuinfo")
+    if not (cpu.exists() and "avx512_bf16" in cpu.read_text()):
+        pytest.skip("only a processor with bfloat16 can be told to emulate it")
+    calls = {"emulated": ("packed_bfloat16", batch(*sample("jpeg-fast")))}
+    assert "slow at bfloat16" in run_in_c({exported("jpeg-fast") / "1": calls}, tmp_path)["emulated"]
 
 
 def test_a_users_file_of_four_bands_exports_from_the_command_line(oto, tmp_path):

@@ -58,7 +58,7 @@ def stand_in():
 
 
 @pytest.fixture(autouse=True)
-def _short_waits_and_no_timing(monkeypatch):
+def _short_waits_in_float32(monkeypatch):
     monkeypatch.setattr(connection, "_FIRST_WAIT", 0.002)
     monkeypatch.setenv("OTO_PRECISION", "float32")
     client._start_engine.cache_clear()
@@ -335,28 +335,22 @@ def test_requests_in_the_queue_give_up_with_the_first(stand_in):
     assert oto_tf.restore(PIXELS, CODEC, model).shape == PIXELS.shape
 
 
-@pytest.mark.parametrize("hardware", ["native", "emulated", "absent", "absent on one replica"])
-def test_bfloat16_is_used_only_where_the_server_is_quick_at_it(stand_in, monkeypatch, hardware):
-    server, asked, clock = stand_in(), [], [0.0]
+@pytest.mark.parametrize(("status", "taken"), [("INVALID_ARGUMENT", 0), ("ABORTED", 0), ("INVALID_ARGUMENT", 2)])
+def test_bfloat16_is_used_until_a_server_refuses_it(stand_in, monkeypatch, status, taken):
+    server, asked = stand_in(), []
 
     def before(request, context):
-        asked.append(bfloat16 := request.model_spec.signature_name.endswith("_bfloat16"))
-        clock[0] += {"emulated": 30}.get(hardware, 0.5) if bfloat16 else 1
-        is_job = request.inputs["pixels"].tensor_shape.dim[1].size == 96
-        if bfloat16 and (hardware == "absent" or (hardware.startswith("absent") and is_job)):
-            context.abort(grpc.StatusCode.ABORTED, "could not create a primitive descriptor")
+        asked.append(request.model_spec.signature_name)
+        if asked[-1] == "packed_bfloat16" and len(asked) > taken:
+            context.abort(grpc.StatusCode[status], "not here")
         # This machine may have no bfloat16 either.
         request.model_spec.signature_name = "packed"
 
     server.before, expected = before, oto_tf.restore(PIXELS, CODEC)
-    monkeypatch.setattr(client, "perf_counter", lambda: clock[0])
-    monkeypatch.setattr(client, "chunk_side", lambda model: 128)
     monkeypatch.delenv("OTO_PRECISION")
-    model = connect(server.url)
-    assert gap(oto_tf.restore(PIXELS, CODEC, model), expected) <= 1
-    asked.clear()
-    oto_tf.restore(PIXELS, CODEC, model)
-    assert asked == [hardware == "native"]
+    for _ in range(3):
+        assert gap(oto_tf.restore(PIXELS, CODEC, server.url), expected) <= 1
+    assert asked == ["packed_bfloat16"] * (taken + 1) + ["packed"] * (2 if taken else 3)
 
 
 def test_default_precision_is_within_a_level_on_this_machine(serve, monkeypatch):

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from ..architecture import round_up
 from ..card import ModelCard
 from ..errors import ArgumentError
 from ..geometry import Box
-from ..restoring import chunk_side
 from . import contract
 from .address import Address, parse_address
 from .connection import MAX_MESSAGE_BYTES, Connection, ServingError, TooLargeError
@@ -23,10 +21,8 @@ from .contract import MAX_PIXELS, MAX_SIDE, Manifest
 
 # A wrong address should be reported soon; only a job under way is worth a long wait.
 _FIRST_CONTACT_TIMEOUT, _FIRST_CONTACT_RETRIES = 10.0, 2
-# How a server fails that has no kernel for bfloat16.
-_CANNOT_COMPUTE = ("ABORTED", "INTERNAL", "INVALID_ARGUMENT", "UNIMPLEMENTED")
-# Where it is native bfloat16 takes half the time of float32, and where it is emulated tens of times as long.
-_EMULATED_ABOVE = 1.5
+# How a server answers that is slow at bfloat16, or has no kernel for it.
+_NO_BFLOAT16 = ("INVALID_ARGUMENT", "ABORTED", "INTERNAL", "UNIMPLEMENTED")
 _ENGINES = threading.Lock()
 
 
@@ -86,16 +82,13 @@ class ServedEngine:
 
     Args:
         model: What to run.
-        precision: "float32", "bfloat16", or "auto" for bfloat16 where the server is quick at it.
+        precision: "float32", or anything else for bfloat16 if the server offers it.
     """
 
     def __init__(self, model: ServedModel, precision: str) -> None:
-        if precision not in ("auto", "float32", "bfloat16"):
-            raise ArgumentError(f"OTO_PRECISION is one of auto, float32, bfloat16. Received: {precision!r}")
         self.model = model
         self.bfloat16 = model.manifest.bfloat16 and precision != "float32"
-        self._timed = precision != "auto"
-        self._timing = threading.Lock()
+        self._asked, self._asking = False, threading.Lock()
         self._connection = Connection(model.address, seen=True)
         self._max_bytes = MAX_MESSAGE_BYTES
 
@@ -108,31 +101,19 @@ class ServedEngine:
             raise ServingError(f"{address} needs {missing[0]}, which this oto-tf does not give. Export it again.")
         batched = {name: parameters[name][None].astype(dtype) for name, dtype in manifest.parameters.items()}
         try:
-            with self._timing:
-                if self.bfloat16 and not self._timed:
-                    self.bfloat16, self._timed = self._is_quick_at_bfloat16(pixels, batched), True
+            with self._asking:
+                if self.bfloat16 and not self._asked:
+                    # The server times its trial at the first request, and our own chunks would disturb that.
+                    self._request(pixels[:1, :1], batched, contract.IN_BFLOAT16)
+                    self._asked = True
             if self.bfloat16:
                 return self._run_in_pieces(pixels, batched, contract.IN_BFLOAT16)
         except ServingError as error:
             # This can come late too, from a replica on other hardware.
-            if error.status not in _CANNOT_COMPUTE:
+            if error.status not in _NO_BFLOAT16:
                 raise
             self.bfloat16 = False
         return self._run_in_pieces(pixels, batched, "")
-
-    def _is_quick_at_bfloat16(self, like: np.ndarray, parameters: Mapping[str, np.ndarray]) -> bool:
-        """No call tells what processor a server has, so this times both precisions on a blank tile."""
-
-        def seconds(side: int, suffix: str) -> float:
-            start = perf_counter()
-            self._run_in_pieces(np.zeros((side, side, like.shape[-1]), like.dtype), parameters, suffix)
-            return perf_counter() - start
-
-        side = chunk_side(self.model) // 2
-        # The first call of a signature also optimises its graph.
-        seconds(self.model.card.alignment, contract.IN_BFLOAT16)
-        allowed = _EMULATED_ABOVE * min(seconds(side, "") for _ in range(2))
-        return any(seconds(side, contract.IN_BFLOAT16) < allowed for _ in range(2))
 
     def _run_in_pieces(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray], suffix: str) -> np.ndarray:
         extent = Box.of_shape(pixels.shape)

@@ -120,6 +120,7 @@ def _save(model: LocalModel, target: Path, name: str) -> None:
     import tensorflow as tf
 
     from ..saving import restorer_from_bytes
+    from .bfloat16 import Bfloat16Gate
     from .signatures import signatures
     from .tiles import TiledRestorer
 
@@ -134,9 +135,10 @@ def _save(model: LocalModel, target: Path, name: str) -> None:
     manifest = Manifest(model.card, digest, faster is not None, exact.bands, dtypes)
     # Saving the Keras model itself would trace all its layers, and write a model that the server cannot run.
     holder = tf.Module()
+    holder.gate = Bfloat16Gate()
     holder.weights = [weight.value for each in (exact, faster) if each for weight in each.restorer.variables]
     try:
-        tf.saved_model.save(holder, target, signatures(manifest, exact, faster))
+        tf.saved_model.save(holder, target, signatures(manifest, exact, faster, holder.gate))
         (target / WARM_UP_FILE).parent.mkdir()
         with tf.io.TFRecordWriter(str(target / WARM_UP_FILE)) as records:
             for signature, inputs in _warm_up_requests(restorer, manifest):

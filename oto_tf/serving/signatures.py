@@ -8,6 +8,7 @@ import tensorflow as tf
 from ..codecs.jpeg import MODES
 from ..layers.base import Tensor
 from . import contract
+from .bfloat16 import Bfloat16Gate
 from .checks import after, check_size
 from .contract import MAX_PIXELS, Manifest
 from .jpeg_file import decode_jpeg
@@ -17,16 +18,18 @@ from .tiles import TiledRestorer, trace
 _PNG_COMPRESSION = 1
 
 
-def signatures(manifest: Manifest, exact: TiledRestorer, bfloat16: TiledRestorer | None) -> dict[str, Any]:
+def signatures(
+    manifest: Manifest, exact: TiledRestorer, bfloat16: TiledRestorer | None, gate: Bfloat16Gate
+) -> dict[str, Any]:
     """Each signature's concrete function, by name."""
     traced = {
         contract.MANIFEST: _manifest_signature(manifest),
         contract.PIXELS: _pixel_signature(exact, manifest.digest, "uint8"),
     }
-    for suffix, restorer in (("", exact), (contract.IN_BFLOAT16, bfloat16)):
+    for suffix, restorer, admit in (("", exact, tf.identity), (contract.IN_BFLOAT16, bfloat16, gate)):
         if restorer is not None:
-            traced[contract.PACKED + suffix] = _pixel_signature(restorer, manifest.digest, "uint8", packed=True)
-            traced[contract.FLOAT + suffix] = _pixel_signature(restorer, manifest.digest, "float32")
+            traced[contract.PACKED + suffix] = _pixel_signature(restorer, manifest.digest, "uint8", admit, packed=True)
+            traced[contract.FLOAT + suffix] = _pixel_signature(restorer, manifest.digest, "float32", admit)
     if manifest.card.kind == "jpeg":
         traced[contract.JPEG] = _jpeg_signature(exact)
     return traced
@@ -40,9 +43,16 @@ def _manifest_signature(manifest: Manifest) -> Any:
     return trace(describe, ask=tf.TensorSpec([None], "int32", "ask"))
 
 
-def _pixel_signature(restorer: TiledRestorer, digest: str, dtype: str, *, packed: bool = False) -> Any:
+def _pixel_signature(
+    restorer: TiledRestorer,
+    digest: str,
+    dtype: str,
+    admit: Callable[[Tensor], Tensor] = tf.identity,
+    *,
+    packed: bool = False,
+) -> Any:
     def restore_pixels(pixels: Tensor, **parameters: Tensor) -> dict[str, Tensor]:
-        pixels = _checked(pixels, parameters, restorer)
+        pixels = admit(_checked(pixels, parameters, restorer))
         batch = tf.shape(pixels)[0]
 
         def restore_one(index: Tensor) -> Tensor:
