@@ -70,7 +70,7 @@ def test_anything_else_is_not_taken_for_a_jpeg(name):
     assert find_jpeg([NOT_BEYOND_DOUBT[name]]) is None
 
 
-@pytest.mark.parametrize("quality", [10, 75, HIGHEST_QUALITY])
+@pytest.mark.parametrize("quality", [10, 75, 85, 90, HIGHEST_QUALITY])
 def test_restored_pixels_are_not_found_again(quality):
     assert find_jpeg([oto_tf.restore(JPEG(quality).degrade(CLEAN), JPEG(quality))]) is None
 

@@ -127,7 +127,7 @@ class JPEG(Codec):
         """Scales 12-bit data by its contrast, as it seldom fills its range. 8-bit JPEG needs no samples."""
         if self.gain is not None:
             return self
-        gain, offset = _FULL_RANGE_GAIN, ()
+        gain, offset = _FULL_RANGE_GAIN, self.offset
         if samples and len(blocks := scaling.scene_blocks(samples)):
             limits = [1.0, 255 / max(self._known_tables()[0]), scaling.typical_gain(blocks)]
             if self.mode in _HALVED:  # Colours stronger than real ones make the network invent detail in them.

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from .jpeg import JPEG, standard_tables
 
-HIGHEST_QUALITY = 90
+HIGHEST_QUALITY = 92
 """Above this the steps are so near the rounding that restored pixels still pass for decoded ones."""
 
 _TO_YCC = np.array([[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]], "float32")
@@ -22,7 +22,8 @@ _LARGEST_PATCH, _SMALLEST_PATCH = 80, 48
 _PATCHES_TO_GUESS, _PATCHES_TO_PROVE = 3, 32
 _COEFFICIENTS_TO_RANK = 4000
 _NOT_ZERO = 2.5  # Rounding a block that varies along one axis only can move a coefficient nearly this far.
-_ROUNDING_NOISE = 0.45
+_ROUNDING_NOISE = 0.48  # About 0.35 in busy blocks, and more in smooth ones.
+_FINE_QUALITY = 85
 _MIN_HIT_RATE, _MIN_BAND_HIT_RATE = 0.95, 0.9
 _MIN_LOG_ODDS = 60.0
 _MIN_BLOCKS = 16
@@ -31,15 +32,26 @@ _MAX_CHROMA_ERROR, _CHROMA_TIE = 0.5, 0.04
 
 @dataclass(frozen=True)
 class _Match:
-    """The share of non-zero coefficients that lie on a quality's luma table, and its log odds against chance."""
+    """How non-zero coefficients fit a quality's luma table.
+
+    Attributes:
+        quality: The quality.
+        hit_rate: The share of them that lie on a multiple of their step.
+        log_odds: How much likelier that is for such a JPEG than by chance.
+        scatter: Their typical distance from the multiple.
+    """
 
     quality: int
     hit_rate: float
     log_odds: float
+    scatter: float
 
     @property
     def proven(self) -> bool:
-        return self.hit_rate >= _MIN_HIT_RATE and self.log_odds >= _MIN_LOG_ODDS
+        # Restoring moves finely quantised coefficients too little to miss, but further than rounding does.
+        unrestored = self.quality < _FINE_QUALITY or self.scatter <= _ROUNDING_NOISE
+        sure = self.hit_rate >= _MIN_HIT_RATE and self.log_odds >= _MIN_LOG_ODDS
+        return sure and unrestored and self.quality <= HIGHEST_QUALITY
 
 
 def find_jpeg(samples: Sequence[np.ndarray]) -> tuple[JPEG, tuple[int, int]] | None:
@@ -120,11 +132,7 @@ def _prove(patches: np.ndarray) -> JPEG | None:
                 return None
             match, mode, alone = luma, subsampling, alone[3:]
     # A band that was added after the compression must not be taken for part of it.
-    if (
-        match.proven
-        and match.quality <= HIGHEST_QUALITY
-        and all(_match(band, match.quality).hit_rate >= _MIN_BAND_HIT_RATE for band in alone)
-    ):
+    if match.proven and all(_match(band, match.quality).hit_rate >= _MIN_BAND_HIT_RATE for band in alone):
         return JPEG(match.quality, mode)
     return None
 
@@ -157,10 +165,13 @@ def _match(sizes: np.ndarray, quality: int) -> _Match:
     tolerance = np.minimum(1 + steps / 16, _NOT_ZERO)
     chance = 2 * tolerance / steps
     telling = chance < 0.7
+    if not telling.any():
+        return _Match(quality, 1.0, 0.0, 0.0)
     hits = (errors < tolerance)[telling]
+    scatter = np.sqrt(np.square(np.minimum(errors[telling], 1)).mean())
     log_odds = np.where(hits, -np.log(chance[telling]), np.log(1 - _MIN_HIT_RATE)).sum()
     enough = np.count_nonzero((sizes > _NOT_ZERO).any(axis=1)) >= _MIN_BLOCKS
-    return _Match(quality, float(hits.mean()) if hits.size else 1.0, float(log_odds) if enough else 0.0)
+    return _Match(quality, float(hits.mean()), float(log_odds) if enough else 0.0, float(scatter))
 
 
 def _distances(sizes: np.ndarray, tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

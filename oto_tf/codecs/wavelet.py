@@ -111,4 +111,4 @@ def _is_drawn(plane: np.ndarray) -> bool:
     steps = np.abs(np.diff(plane.astype("float32"), axis=1))
     large = steps[:, 1:-1] > 2
     alone = large & (steps[:, :-2] == 0) & (steps[:, 2:] == 0)
-    return 2 * np.count_nonzero(alone) > np.count_nonzero(large)
+    return bool(2 * np.count_nonzero(alone) > np.count_nonzero(large))
