@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 from rasterio.enums import ColorInterp
@@ -10,6 +9,7 @@ from rasterio.enums import ColorInterp
 from oto_tf.arrays import check_values, whole_samples
 from oto_tf.codecs import JPEG, Codec, parse
 from oto_tf.codecs.jpeg_forensics import find_jpeg
+from oto_tf.coverage import why_unfit
 from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box, Point, sample_boxes
 from oto_tf.models import Model, choose
@@ -17,7 +17,6 @@ from oto_tf.restoring import Restoration
 
 from .detection import Evidence, detect
 from .errors import SourceError
-from .limits import MAX_VRT_SOURCES
 from .raster import Raster
 
 MODEL_TAG = "OTO_MODEL"
@@ -43,7 +42,6 @@ class Finding:
     lossless_parts: tuple[Box, ...] = ()
 
 
-@lru_cache(maxsize=MAX_VRT_SOURCES)
 def examine(raster: Raster, given: Codec | None, model: Model | str) -> Finding:
     """Finds a file's codec and measures it. The result depends on nothing but the arguments, so workers agree."""
     if ColorInterp.palette in raster.colours:
@@ -95,7 +93,10 @@ def _measured(raster: Raster, evidence: Evidence, basis: str, model: Model | str
     if reason := codec.why_untouched():
         return Finding(codec, basis, reason=reason)
     codec.passes(len(raster.image_bands), raster.dtype)
-    restoration = Restoration(codec, choose(model, codec), raster.extent, evidence.origin, raster.may_be_masked)
+    chosen = choose(model, codec)
+    if reason := why_unfit(chosen.card, codec, len(raster.image_bands), raster.dtype):
+        return Finding(codec, basis, reason=reason)
+    restoration = Restoration(codec, chosen, raster.extent, evidence.origin, raster.may_be_masked)
     return Finding(codec, basis, restoration, lossless_parts=evidence.lossless_parts)
 
 

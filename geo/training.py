@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from rasterio.errors import NodataShadowWarning
 
 from oto_tf import training
-from oto_tf.codecs import Codec
+from oto_tf.codecs import Codec, Unknown, parse
 from oto_tf.errors import ArgumentError
 
 from .access import settings
@@ -47,7 +47,7 @@ def train(
     """
     folder, say = Path(data), say or partial(print, file=sys.stderr)
     with settings(GDAL_CACHEMAX=_CACHE_BYTES), warnings.catch_warnings(action="ignore", category=NodataShadowWarning):
-        if codec is not None:
+        if codec is not None and parse(codec) != Unknown():
             if holds_pairs(folder):
                 say(f"A codec was given, so only {folder / CLEAN} is used, and {DEGRADED}/ is not.")
             images = clean_images(folder / CLEAN if holds_pairs(folder) else folder)

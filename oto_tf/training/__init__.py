@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..backend import start_quietly
-from ..codecs import Codec, parse
+from ..codecs import Codec, Unknown, parse
 from ..errors import ArgumentError
 from .images import as_images
 from .records import Progress, Records
@@ -57,6 +57,7 @@ def train(
     """
     chosen, records = Settings(**settings), Records(out, tensorboard)
     parsed, images = None if codec is None else parse(codec), as_images(data)
+    parsed = None if isinstance(parsed, Unknown) else parsed
     if images[0].paired and parsed is not None:
         raise ArgumentError(f"Pairs are already degraded, so they take no codec. Received: codec {parsed}")
     if not images[0].paired and parsed is None:

@@ -114,7 +114,9 @@ class JaxDriver:
         self._objective = objective
 
     def run(self, batches: Iterator[Batch], steps: int) -> float:
-        unused_targets = ((batch, np.zeros(len(batch["clean"]))) for batch in itertools.islice(batches, steps))
+        unused_targets = (
+            (batch, np.zeros(len(batch["clean"]), "float32")) for batch in itertools.islice(batches, steps)
+        )
         with self._exact():
             history = self._objective.fit(unused_targets, steps_per_epoch=steps, shuffle=False, verbose=0)
         return float(history.history["loss"][0])

@@ -147,8 +147,7 @@ class Jpeg2000Examples(Examples):
         loss = (replace(codec, colour_transform=colour).measure([decoded]).losses or ())[0]
         if not loss.gap:
             # Restoring leaves such an image alone, so it teaches only that: change nothing at the finest gap.
-            decoded, loss = clean, replace(loss, gain=min(1.0, 64 / (float(np.ptp(scene)) / 4 + 1e-3)))
-            loss = replace(loss, offset=(float(scene.mean()) - 128 / loss.gain,) * len(loss.bands))
+            decoded, loss = clean, replace(loss, gain=256.0 ** (1 - clean.itemsize))
         elif self.augmentation:
             # A file has one measured gap, and its tiles stray from it.
             loss = replace(loss, gap=loss.gap * float(np.exp(rng.normal(0, 0.15))))
@@ -158,9 +157,9 @@ class Jpeg2000Examples(Examples):
         reversible = self.codec.reversible or rng.random() < 0.12
         codec = JPEG2000(reversible=reversible, levels=int(rng.choice((3, 5))))
         if clean.itemsize > 1 or rng.random() < 0.4:
-            bits_a_pixel = log_uniform(rng, 0.15, 3)
+            bits_a_pixel = log_uniform(rng, 0.2, 4)
             return replace(codec, ratio=8 * clean.itemsize * clean.shape[2] / bits_a_pixel)
-        return replace(codec, psnr=rng.uniform(26, 50))
+        return replace(codec, psnr=rng.uniform(27, 52))
 
 
 class PairExamples(Examples):

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import __version__
 from ..architecture import PRESETS, Architecture, round_up
-from ..codecs import JPEG, Codec
+from ..codecs import JPEG, Codec, Unknown
 from ..errors import ArgumentError
 from ..networks import Network
 from ..restorers import BlindRestorer, Jpeg2000Restorer, JpegRestorer, PairRestorer, Restorer, SpihtRestorer
@@ -21,7 +21,6 @@ from .images import Image, Sampler
 from .optimisers import Muon, PaperSGD, ScheduledOptimizer
 from .settings import Settings
 
-UNKNOWN = "unknown"
 _TOLD: dict[str, Any] = {"jpeg": JpegRestorer, "jpeg2000": Jpeg2000Restorer, "spiht": SpihtRestorer}
 _LARGE = 100_000
 _PAPER_STEPS, _MUON_STEPS, _FINE_TUNING_STEPS = 120_000, 30_000, 5_000
@@ -54,10 +53,10 @@ class Plan:
     @property
     def identity(self) -> dict[str, Any]:
         """What a checkpoint must have been made with."""
-        return {"codec": str(self.codec or UNKNOWN), "architecture": asdict(self.architecture), **self.recipe}
+        return {"codec": str(self.codec or Unknown()), "architecture": asdict(self.architecture), **self.recipe}
 
     def provenance(self, sampler: Sampler) -> dict[str, Any]:
-        facts: dict[str, Any] = {"version": __version__, "codec": str(self.codec or UNKNOWN), "dtype": self.dtype.name}
+        facts: dict[str, Any] = {"version": __version__, "codec": str(self.codec or Unknown()), "dtype": self.dtype.name}
         if self.codec is None:
             return facts | {"block": self.settings.block, **_scale(sampler)}
         return facts | ({"block": self.codec.grid} if self.codec.kind == "spiht" else {})

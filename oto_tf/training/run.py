@@ -1,15 +1,16 @@
 """One training run, from its first batch to its saved model."""
 
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 import keras
 import numpy as np
 
 from ..codecs import Codec
+from ..coverage import HARMFUL_GAIN
 from ..errors import ArgumentError, OtoError
 from ..restorers import Restorer
 from ..saving import as_restorer, load, to_bytes
@@ -94,7 +95,7 @@ class Run:
         with closing(self.batches.stream(self.step, lanes)) as batches, closing(self.records):
             for progress in self._stretches(batches):
                 if chief and (progress.fraction == 1 or self.seconds >= due):
-                    self.records.save_checkpoint(self.identity, progress, self._state())
+                    self.records.save_checkpoint(self.identity, progress, self._check_finite(self._state()))
                     progress = progress._replace(gain=(gain := self._gain()))
                     due = self.seconds + self.plan.settings.checkpoint_seconds
                 if chief:
@@ -109,17 +110,21 @@ class Run:
             self.optimizer.set_pace(stretch.start, stretch.per_step)
             loss = self.driver.run(batches, stretch.steps)
             self.step += stretch.steps
-            if not (math.isfinite(loss) and all(np.isfinite(w).all() for w in self.restorer.get_weights())):
-                raise OtoError(
-                    f"The loss was no longer finite by step {self.step}, so training stopped and saved no model. "
-                    "Try a lower --rate, or --precision float32."
-                )
+            self._check_finite([np.array(loss)])
             fraction = min(stretch.start + stretch.per_step * self.step, 1.0)
             rate = float(self.optimizer.rate(float(self.step), fraction))
             # The first step's time is all compilation.
             stretch = self._next_stretch(None if first else stretch.steps / (time.monotonic() - started))
             first = False
             yield Progress(self.step, self.seconds, fraction if stretch.steps else 1.0, loss, rate)
+
+    def _check_finite(self, values: list[np.ndarray]) -> list[np.ndarray]:
+        if not all(np.isfinite(value).all() for value in values):
+            raise OtoError(
+                f"The loss was no longer finite by step {self.step}, so training stopped and saved no model. "
+                "Try a lower --rate, or --precision float32."
+            )
+        return values
 
     def _next_stretch(self, speed: float | None) -> Stretch:
         """The chief's clock decides, so that all workers take the same steps at the same rates."""
@@ -131,7 +136,9 @@ class Run:
     def _finish(self, gain: float | None) -> Restorer:
         plan, out = self.plan, self.records.out
         run = {"steps": self.step, "minutes": round(self.seconds / 60, 2), "bfloat16": plan.bfloat16}
-        facts = {"recipe": plan.recipe | run, "gain": gain and round(gain, 3)}
+        facts: dict[str, Any] = {"recipe": plan.recipe | run, "gain": gain and round(gain, 3)}
+        if self.held_out is not None and "gap" in self.held_out and not plan.examples.told:
+            facts["gap"] = round(float(np.quantile(self.held_out["gap"], 0.25)), 2)
         # A name is also a TensorFlow scope, which takes few characters.
         name = "".join(c if c.isascii() and c.isalnum() else "-" for c in out.stem).strip("-") or "model"
         model = plan.build(name, self.provenance | facts, bfloat16=False)
@@ -141,7 +148,7 @@ class Run:
             self.records.checkpoint.unlink(missing_ok=True)
             measured = "" if gain is None else f" It gains {gain:+.2f} dB on the held-out imagery."
             self.say(f"Saved {out} after {self.step} steps.{measured}")
-            if gain is not None and gain < 0:
+            if gain is not None and gain < HARMFUL_GAIN:
                 self.say("That is a loss, so restoring with it leaves images untouched. Train it for longer.")
         return model
 
