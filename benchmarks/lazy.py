@@ -114,7 +114,9 @@ def costs(data: Path, work: Path, _: float) -> None:
     from oto_tf.geo.zarr_output import compressors
 
     pixels = fast.read(boxes[0]).pixels.transpose(2, 0, 1)
-    array = zarr.create_array({}, shape=pixels.shape, chunks=pixels.shape, dtype="uint8", compressors=compressors())
+    array = zarr.create_array(
+        {}, shape=pixels.shape, chunks=pixels.shape, dtype="uint8", compressors=compressors(), zarr_format=2
+    )
     per_megapixel("Compressing for Zarr", lambda _: array.set_basic_selection(..., pixels), boxes)
 
 

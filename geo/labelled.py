@@ -20,7 +20,7 @@ from .mosaic import find_regions
 from .raster import Raster
 from .rewinding import in_any_order
 from .source import RestoredSource
-from .tracing import MismatchError, place_on, trace
+from .tracing import MismatchError, has_nodata_of, place_on, trace
 
 _BAND_NAMES = ("band", "bands", "channel", "channels", "rgb", "variable")
 _TIME_NAMES = ("time", "t", "date", "year")
@@ -95,7 +95,7 @@ def _restore_image(image: xarray.DataArray, request: Request, name: str | None) 
         return own_values.restore(image, request.codec, request.model, request.side, raster, place)
     assert raster is not None
     window = trace(raster, image)
-    if _is_whole_rioxarray(raster, image) and window.is_whole(raster):
+    if _is_whole_rioxarray(raster, image) and window.is_whole(raster) and has_nodata_of(raster, image):
         return Pixels(raster, False, _restored(raster, request)).lazily(request.side)
     return window.restore(image, _restored(raster, request), request.side)
 
@@ -120,7 +120,7 @@ def _restored(raster: Raster, request: Request) -> RestoredSource:
 
 def _read_straight_from(raster: Raster, image: xarray.DataArray) -> bool | None:
     """`masked`, if the data is what `geo.open` gives for the file as it is now; else None."""
-    name = image.data.name if image.chunks else ""
+    name = image.data.name if image.chunks and has_nodata_of(raster, image) else ""
     return next((masked for masked in (False, True) if name.startswith(Pixels(raster, masked).token)), None)
 
 

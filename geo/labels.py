@@ -17,10 +17,12 @@ def label(data: Any, dataset: DatasetReader) -> xarray.DataArray:
     """Dresses (band, y, x) data of the dataset's shape in its coordinates, CRS, tags and nodata value."""
     transform, (points, points_crs) = dataset.transform, dataset.gcps
     coords: dict[str, Any] = {"band": list(dataset.indexes)}
-    # A rotated grid would need two coordinates for every pixel. Its transform says the same.
     if transform.b == transform.d == 0 and not points:
         coords["y"] = transform.f + transform.e * (np.arange(dataset.height) + 0.5)
         coords["x"] = transform.c + transform.a * (np.arange(dataset.width) + 0.5)
+    else:
+        # Map coordinates would take two numbers for every pixel. These let a slice remember its place.
+        coords |= {"row": ("y", np.arange(dataset.height)), "column": ("x", np.arange(dataset.width))}
     array = xarray.DataArray(data, coords, ("band", "y", "x"), attrs=_attributes(dataset, data.dtype))
     array.name = None
     with no_georeferencing_warning():

@@ -54,8 +54,7 @@ class Window:
     nodata: bool = False
 
     def is_whole(self, raster: Raster) -> bool:
-        same_nodata = not self.nodata or set(raster.nodata) == {self.fill}
-        return same_nodata and (self.box, self.steps, self.bands) == (raster.extent, (1, 1), (*range(raster.count),))
+        return (self.box, self.steps, self.bands) == (raster.extent, (1, 1), (*range(raster.count),))
 
     def upright(self, data: Any) -> Any:
         """The data turned to run with the file, or back again."""
@@ -68,10 +67,15 @@ class Window:
         data = self.upright(
             image.data if image.chunks else image.chunk(dict(zip(image.dims, chunks, strict=True))).data
         )
-        data, token = data.rechunk(chunks), tokenize(identity_of(source), repr(self))
-        shared = dask.delayed(source.narrowed(self.box), f"oto-source-{token}", traverse=False)
-        name = f"oto-restore-{tokenize(token, data.name)}"
-        restored = dask.array.map_blocks(_restore_chunk, data, shared, self, shape, name=name, meta=data._meta)
+        # Rechunking lists a task for every chunk, so chunks that are of about the right size stay.
+        spans = (
+            own if best // 2 <= max(own) <= best else best for own, best in zip(data.chunks[-2:], shape, strict=True)
+        )
+        data = data.rechunk((*chunks[:-2], *spans))
+        starts = tuple(np.cumsum((first, *own)) for first, own in zip(self.box.corner, data.chunks[-2:], strict=True))
+        token = tokenize(identity_of(source), repr(self), data.name)
+        shared = dask.delayed(_Swap(source.narrowed(self.box), self, starts), f"oto-source-{token}", traverse=False)
+        restored = dask.array.map_blocks(_restore_chunk, data, shared, name=f"oto-restore-{token}", meta=data._meta)
         return self.upright(restored)
 
     def differences(self, values: np.ndarray, stored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -82,12 +86,28 @@ class Window:
         return same, ~(same | blank)
 
 
+def has_nodata_of(raster: Raster, image: xarray.DataArray) -> bool:
+    """Whether the array marks nothing as missing that the file does not."""
+    return _nodata(image) is None or set(raster.nodata) == {_nodata(image)}
+
+
+def _nodata(image: xarray.DataArray) -> float | None:
+    nodata = image.rio.nodata
+    return None if nodata is None or np.isnan(nodata) else float(nodata)
+
+
 def place_on(raster: Raster, image: xarray.DataArray) -> Window | None:
     """The window that the array's coordinates name; None unless they are those of adjacent pixels of the file."""
     with raster.dataset() as dataset:
         transform = dataset.transform
     y, x = image.dims[-2:]
-    if y in image.coords and x in image.coords and transform.b == transform.d == 0:
+    if {"row", "column"} <= set(image.coords):
+        rows, columns = image["row"].to_numpy(), image["column"].to_numpy()
+    elif {"yc", "xc"} <= set(image.coords):
+        # rioxarray's coordinates for a rotated grid.
+        xs, ys = image["xc"].to_numpy(), image["yc"].to_numpy()
+        rows, columns = (~transform * (xs[:, 0], ys[:, 0]))[1] - 0.5, (~transform * (xs[0], ys[0]))[0] - 0.5
+    elif y in image.coords and x in image.coords and transform.b == transform.d == 0:
         rows = (image[y].to_numpy() - transform.f) / transform.e - 0.5
         columns = (image[x].to_numpy() - transform.c) / transform.a - 0.5
     else:
@@ -107,9 +127,8 @@ def trace(raster: Raster, image: xarray.DataArray) -> Window:
     window = place_on(raster, image)
     if window is None or window.box & raster.extent != window.box:
         raise _refusal(raster, "is not a window on the pixel grid of", "resampled, strided, padded or reprojected")
-    nodata = image.rio.nodata
-    declared = nodata is not None and not np.isnan(nodata)
-    window = replace(window, fill=float(nodata) if declared else 0, nodata=declared)
+    nodata = _nodata(image)
+    window = replace(window, fill=nodata or 0, nodata=nodata is not None)
     ends = {dim: [0, -1] for dim in image.dims[:-3] if image.sizes[dim] > 2}
     variable, fits = window.upright(image.variable), np.ones((image.shape[-3], raster.count), bool)
     for down, across in _SAMPLE_PLACES:
@@ -131,15 +150,19 @@ def trace(raster: Raster, image: xarray.DataArray) -> Window:
     return replace(window, bands=tuple(map(int, bands)))
 
 
-def _restore_chunk(
-    values: np.ndarray,
-    source: RestoredSource,
-    window: Window,
-    shape: tuple[int, int],
-    block_id: tuple[int, ...] = (),
-) -> np.ndarray:
-    raster, (row, column) = source.raster, block_id[-2:]
-    box = Box.of_shape(values.shape[-2:]).moved(window.box.top + row * shape[0], window.box.left + column * shape[1])
+@dataclass(frozen=True)
+class _Swap:
+    """What all chunks need, as one value of the graph. `starts` are the chunks' rows and columns in the file."""
+
+    source: RestoredSource
+    window: Window
+    starts: tuple[np.ndarray, ...]
+
+
+def _restore_chunk(values: np.ndarray, swap: _Swap, block_id: tuple[int, ...] = ()) -> np.ndarray:
+    source, raster, window = swap.source, swap.source.raster, swap.window
+    corner = (int(starts[index]) for starts, index in zip(swap.starts, block_id[-2:], strict=True))
+    box = Box.of_shape(values.shape[-2:]).moved(*corner)
     stored = read_stored(raster, box).pixels[..., window.bands]
     same, edited = window.differences(values, stored.transpose(2, 0, 1))
     if edited.any():

@@ -142,8 +142,9 @@ def test_what_the_user_masked_stays_masked(ortho, expected):
     assert not array.oto.restore()[:, 100:120, 150:170].values.any()
 
 
-def test_a_nodata_value_of_the_users_is_neither_lost_nor_made(ortho):
-    array = rioxarray.open_rasterio(ortho).rio.write_nodata(100)
+@pytest.mark.parametrize("opener", ["geo", "on demand", "dask"])
+def test_a_nodata_value_of_the_users_is_neither_lost_nor_made(opener, ortho):
+    array = OPENERS[opener](ortho).rio.write_nodata(100)
     np.testing.assert_array_equal(array.oto.restore() == 100, array == 100)
 
 
@@ -285,8 +286,23 @@ def test_a_rotated_raster_keeps_its_transform_and_its_windows_are_found(tmp_path
     path = write(tmp_path / "turned.tif", scene(), transform=turned, **Q30)
     wanted = restored_file(path)
     assert geo.open(path).oto.restore().rio.transform() == turned
-    part = geo.open(path).rio.isel_window(rasterio.windows.Window(5, 3, 60, 50))
-    assert gap(part.oto.restore().values, wanted[:, 3:53, 5:65]) <= 1
+    bare = rioxarray.open_rasterio(path, parse_coordinates=False).rio.isel_window(rasterio.windows.Window(5, 3, 60, 50))
+    for part in bare, geo.open(path)[:, 3:53, 5:65], rioxarray.open_rasterio(path)[:, 3:53, 5:65]:
+        assert gap(part.oto.restore().values, wanted[:, 3:53, 5:65]) <= 1
+
+
+def test_each_tile_of_a_mosaic_gets_its_own_tables(tmp_path):
+    sources = ""
+    for left, quality in ((0, 20), (77, 70)):
+        write(tmp_path / f"{left}.tif", scene(64, 77, 1), compress="jpeg", jpeg_quality=quality)
+        size = 'yOff="0" xSize="77" ySize="64"'
+        name = f'<SourceFilename relativeToVRT="1">{left}.tif</SourceFilename>'
+        sources += f'<SimpleSource>{name}<SrcRect xOff="0" {size}/><DstRect xOff="{left}" {size}/></SimpleSource>'
+    path, band = tmp_path / "mosaic.vrt", f'<VRTRasterBand dataType="Byte" band="1">{sources}</VRTRasterBand>'
+    path.write_text(f'<VRTDataset rasterXSize="154" rasterYSize="64">{band}</VRTDataset>')
+    wanted = np.dstack([restored_file(tmp_path / f"{left}.tif") for left in (0, 77)])
+    assert gap(geo.open(path).oto.restore().values, wanted) <= 1
+    assert gap(geo.open(path)[..., 50:99].oto.restore(chunk=32).values, wanted[..., 50:99]) <= 1
 
 
 def test_strips_are_taken_in_whole_rows(tmp_path):
