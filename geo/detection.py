@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from rasterio.enums import ColorInterp
@@ -20,7 +21,14 @@ from .tile_stores import read_tile_store
 
 _RGB = {ColorInterp.red, ColorInterp.green, ColorInterp.blue}
 # The rare 4:4:0, 4:1:1 and 4:1:0 take the mode that leaves as many chroma samples, or the nearest to it.
-_SUBSAMPLINGS = {(1, 1): "444", (2, 1): "422", (1, 2): "422", (2, 2): "420", (4, 1): "420", (4, 2): "420"}
+_SUBSAMPLINGS: dict[Any, str] = {
+    (1, 1): "444",
+    (2, 1): "422",
+    (1, 2): "422",
+    (2, 2): "420",
+    (4, 1): "420",
+    (4, 2): "420",
+}
 _LOSSY_FORMATS = ("ECW", "MrSID", "AVIF", "HEIF")
 _SAMPLED_BLOCKS, _PIXELS_A_SAMPLE = 8, 2**16
 _NITF_SEARCH = 2**20

@@ -1,8 +1,10 @@
 """One source's work, planned and costed before any of it is done."""
 
 import hashlib
+import json
 import math
 import os
+import posixpath
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,7 +26,6 @@ from .inspection import MODEL_TAG, Finding
 from .mosaic import Region
 from .plan import TILE_MULTIPLE, Plan
 from .raster import SWATH, Block, Raster, stamp_of
-from .redaction import redact
 from .source import RestoredSource
 
 if TYPE_CHECKING:
@@ -77,7 +78,10 @@ class Job:
         with handles.cache_of(raster.cache_for(0)):
             self.findings = self._examine()
         side = self._default_side() if chunk is None else chunk
-        self.plan = Plan.cover(self.box, side, raster.shape[1] if raster.sequential else SWATH)
+        files = [raster, *map(self.source.file_of, self.findings)]
+        # A file that is decoded in whole rows should not be started again for each swath.
+        self.plan = Plan.cover(self.box, side, max([SWATH, *(file.shape[1] for file in files if file.sequential)]))
+        self.cache = max(file.cache_for(self.plan.chunk[0]) for file in files)
 
     def _default_side(self) -> int:
         side = min(map(chunk_side, self.models), default=_COPYING_CHUNK)
@@ -157,14 +161,17 @@ class Job:
     def chunks(self) -> Iterator[Box]:
         """The chunks that may hold data."""
         # A VRT can paint its alpha or mask where no image band has a source.
-        gaps_are_empty = self.raster.driver == "VRT" and not (self.raster.has_mask or self.raster.alpha_bands)
+        gaps_are_empty = not (self.raster.has_mask or self.raster.alpha_bands)
+        covered = np.full(self.plan.grid, not gaps_are_empty)
+        for region in self.source.regions_in(self.box.grown(1)):
+            covered[self.plan.cells(region.box if region.opaque else region.box.grown(1))] = True
         for chunk in self.plan:
-            inside = self.area is None or self.area.touches(chunk)
-            if inside and (not gaps_are_empty or self.source.regions_in(chunk.grown(1))):
+            if covered.flat[self.plan.index(chunk)] and (self.area is None or self.area.touches(chunk)):
                 yield chunk
 
-    def finish(self, chunk: Box, block: Block) -> Block:
-        """A restored chunk as it is written: masked outside the area."""
+    def restore(self, chunk: Box) -> Block:
+        """A chunk as it is written: restored, and masked outside the area."""
+        block = self.source.read(chunk)
         if self.area is None:
             return block
         inside = self.area.inside(chunk)
@@ -174,22 +181,31 @@ class Job:
     def fingerprint(self) -> dict[str, str]:
         """Digests of all that decides the pixels, by the word that a message would use for each."""
         files = {self.raster, *map(self.source.file_of, self.findings)}
-        restorations = [found.restoration for found in self.findings.values()]
+        restorations = [(region, found.restoration) for region, found in self.findings.items()]
         parts = {
-            "source": sorted((file.label, file.shape, _version(file)) for file in files),
+            "source": sorted(
+                json.dumps([posixpath.basename(file.label), file.shape, _version(file)]) for file in files
+            ),
             "model": [model.digest for model in self.models],
-            "codec": [each and (repr(each.codec), each.origin) for each in restorations],
-            "area of interest": self.area and self.area.shape.wkb,
+            "codec": [
+                each and (repr(each.codec), each.origin, region.box, region.offset) for region, each in restorations
+            ],
+            "area of interest": self.area and self.area.shape.wkb_hex,
             "chunk size": self.plan.chunk,
         }
-        return {name: hashlib.sha256(redact(repr(part)).encode()).hexdigest() for name, part in parts.items()}
+        return {name: hashlib.sha256(json.dumps(part).encode()).hexdigest() for name, part in parts.items()}
 
 
 def _version(raster: Raster) -> object:
     """What changes when a file or its mask does. A remote one has no time stamp here, so its ends are read."""
-    if not is_virtual(raster.name):
-        return raster.stamp, stamp_of(f"{raster.name}.msk"), raster.nodata, raster.colours
-    with open_bytes(raster.name) as file:
+    name = raster.name
+    if raster.stamp is None:
+        # The name may be that of a part, such as a table of a GeoPackage.
+        with raster.dataset() as dataset:
+            name = next(iter(dataset.files), name)
+    if not is_virtual(name):
+        return stamp_of(name), stamp_of(f"{name}.msk"), raster.nodata, [colour.name for colour in raster.colours]
+    with open_bytes(name) as file:
         head, size = file.read(_REMOTE_SAMPLE), file.seek(0, os.SEEK_END)
         file.seek(max(size - _REMOTE_SAMPLE, 0))
         return size, hashlib.sha256(head + file.read()).hexdigest()

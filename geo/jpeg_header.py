@@ -68,7 +68,8 @@ def _segments(stream: BinaryIO) -> list[tuple[int, bytes]]:
     """The segments before the first scan. One that holds a thumbnail is passed over whole, tables and all."""
     if stream.read(2) != b"\xff\xd8":
         raise JpegHeaderError("it does not start as a JPEG stream")
-    segments, previous = [], 0
+    segments: list[tuple[int, bytes]] = []
+    previous = 0
     for _ in range(_MAX_STEPS):
         if not (byte := stream.read(1)):
             break

@@ -22,7 +22,7 @@ from . import workers
 from .inspection import Finding
 from .plan import Plan
 from .raster import SWATH, Block, Raster
-from .source import _restore_file as restore_file
+from .source import restore_file
 from .tracing import Window
 
 _FORENSIC_GRID = 16

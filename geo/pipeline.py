@@ -6,25 +6,23 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element
 
 from oto_tf.codecs import Codec
 from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box
 
-from . import cog, handles, metadata, scratch, zarr_output
+from . import cog, handles, journal, metadata, zarr_output
 from .access import GDAL_ERRORS, cause_of, is_virtual
-from .destination import Space, check_not_a_source, check_space, checked, publish
+from .cog_output import CogOutput
+from .destination import Space, check_not_a_source, check_space, checked
 from .errors import DestinationError, SourceError
 from .job import Job, Outcome
 from .progress import Progress
-from .raster import Block
 from .scheduling import run_chunks
 from .wording import summarise
-from .zarr_output import ZarrOutput, discard
+from .zarr_output import ZarrOutput
 
 
 @dataclass(frozen=True)
@@ -95,7 +93,7 @@ def restore(
         >>> print(restore("ortho.tif", "clean.tif"))  # doctest: +SKIP
         Wrote clean.tif (100.0 Mpx in 11.2 s): restored jpeg:75,mode=420 with jpeg-fast.
     """
-    to_zarr = Path(destination).suffix.lower() == ".zarr"
+    to_zarr = zarr_output.is_store(destination)
     if to_zarr and creation_options:
         raise ArgumentError(
             f"Creation options are for a GeoTIFF, not for Zarr. Received: {', '.join(creation_options)}"
@@ -107,9 +105,11 @@ def restore(
         (zarr_output.check_holds_no_source if to_zarr else check_not_a_source)(path, _files_behind(job))
         layout = metadata.describe(job)
         options = {} if to_zarr else cog.creation_options(job.raster, creation_options or {}, layout)
-        with scratch.locked(path) as folder, _explained(path, folder, job):
+        with journal.locked(path) as folder, _explained(path, folder, job):
             chunks = list(job.chunks())
-            output = ZarrOutput(folder, job, resume, layout) if to_zarr else _Cog(folder, job, resume, layout, options)
+            output = (
+                ZarrOutput(folder, job, resume, layout) if to_zarr else CogOutput(folder, job, resume, layout, options)
+            )
             resumed, left = len(output.finished), [box for box in chunks if job.plan.index(box) not in output.finished]
             pixels = sum(box.area for box in left)
             if to_zarr:
@@ -123,36 +123,15 @@ def restore(
                     output.record(box, result)
                     bar.advance(box.area)
 
-                with handles.cache_of(job.raster.cache_for(job.plan.chunk[0])):
+                with handles.cache_of(job.cache):
                     run_chunks(job, left, output.work, consume, bar.start, workers, scheduler)
                 handles.forget_all()
                 bar.finishing()
                 output.publish(path, overwrite)
-            discard(folder)
+            journal.discard(folder)
         return Report(job.raster.label, path, job.outcomes, pixels, resumed, time.perf_counter() - bar.started)
     finally:
         handles.forget_all()
-
-
-class _Cog(scratch.Scratch):
-    """Chunks come back to this process's scratch file, from which GDAL writes the COG."""
-
-    def __init__(self, folder: Path, job: Job, resume: bool, layout: Element, options: Mapping[str, str]) -> None:
-        super().__init__(folder, job, resume)
-        self.work, self._layout, self._options = partial(_restored, job), layout, options
-
-    def record(self, chunk: Box, block: Block) -> None:
-        self.put(chunk, block)
-
-    def publish(self, path: Path, overwrite: bool) -> None:
-        mask, vrt = self.mask_path if self.job.has_mask else None, self.folder / "result.vrt"
-        boxes = self.job.plan.merged(self.stored)
-        vrt.write_text(metadata.attach(self._layout, self.pixels_path, mask, boxes), "utf-8")
-        publish(cog.write(vrt, self._options), path, overwrite)
-
-
-def _restored(job: Job, chunk: Box) -> Block:
-    return job.finish(chunk, job.source.read(chunk))
 
 
 def _files_behind(job: Job) -> list[str]:
@@ -173,7 +152,7 @@ def _explained(path: Path, folder: Path, job: Job) -> Iterator[None]:
     except BaseException as error:
         # A damaged local file will have changed by the time that it can be read, so its chunks are of no use.
         hopeless = isinstance(error, SourceError) and not any(is_virtual(region.name) for region in job.findings)
-        discard(folder, keep=() if hopeless and job.raster.driver != "VRT" else scratch.KEPT_FOR_RESUMING)
-        if scratch.has_chunks(folder) and not isinstance(error, scratch.ResumeError):
+        journal.discard(folder, keep_chunks=not hopeless or job.raster.driver == "VRT")
+        if journal.has_chunks(folder) and not isinstance(error, journal.ResumeError):
             error.add_note(f"Finished chunks are kept in {folder}: run again with --resume, or delete it.")
         raise

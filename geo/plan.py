@@ -59,6 +59,14 @@ class Plan:
         row, column = (chunk.top - self.box.top) // self.chunk[0], (chunk.left - self.box.left) // self.chunk[1]
         return row * self.grid[1] + column
 
+    def cells(self, box: Box) -> tuple[slice, slice]:
+        """The rows and columns of the grid whose chunks a box touches."""
+        rows, columns = (box & self.box).within(self.box)
+        height, width = self.chunk
+        return slice(rows.start // height, -(-rows.stop // height)), slice(
+            columns.start // width, -(-columns.stop // width)
+        )
+
     def merged(self, indexes: set[int]) -> list[Box]:
         """Few boxes that cover exactly these chunks, measured from the corner of `box`."""
         across, (height, width) = self.grid[1], self.chunk

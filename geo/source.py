@@ -1,8 +1,8 @@
 """A raster seen restored. Files, lazy arrays, chips and clusters all get their pixels from here."""
 
 import os
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,8 @@ from oto_tf.restoring import as_index
 
 from . import handles
 from .inspection import Finding, examine
-from .limits import MAX_VRT_SOURCES
 from .mosaic import RESAMPLED, Region, find_regions
-from .raster import Block, Raster, stamp_of
+from .raster import Block, Raster
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,12 @@ class RestoredSource:
     regions: tuple[Region, ...]
     codec: Codec | None
     model: Model | str
+    _files: dict[Region, Raster] = field(default_factory=dict, compare=False, repr=False)
+    _findings: dict[Raster, Finding] = field(default_factory=dict, compare=False, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # What is known travels along. It is copied first, because other threads may be adding to it.
+        return type(self), (self.raster, self.regions, self.codec, self.model, dict(self._files), dict(self._findings))
 
     @classmethod
     def open(
@@ -49,23 +54,28 @@ class RestoredSource:
 
     def narrowed(self, box: Box) -> "RestoredSource":
         """The same source with only the regions that one box needs, which is cheap to send to a worker."""
-        return replace(self, regions=tuple(self.regions_in(box)))
+        return RestoredSource(self.raster, tuple(self.regions_in(box)), self.codec, self.model)
 
     def file_of(self, region: Region) -> Raster:
         if region.name == self.raster.name:
             return self.raster
-        return _member(region.name, stamp_of(region.name), region.nodata)
+        if region not in self._files:
+            file = Raster.open(region.name)
+            self._files[region] = file if region.nodata is None else replace(file, nodata=(region.nodata,) * file.count)
+        return self._files[region]
 
     def finding(self, region: Region) -> Finding:
-        if region.copied:
-            return examine(self.file_of(region), self.codec, self.model)
-        return Finding(reason=RESAMPLED)
+        if not region.copied:
+            return Finding(reason=RESAMPLED)
+        if (file := self.file_of(region)) not in self._findings:
+            self._findings[file] = examine(file, self.codec, self.model)
+        return self._findings[file]
 
     def read(self, box: Box) -> Block:
         """The restored pixels of a box, with the source's mask. It may be called from several threads."""
         with handles.cache_of(self.raster.cache_for(box.shape[0])):
             if self.raster.driver != "VRT":
-                return _restore_file(self.raster, self.finding(Region.whole(self.raster)), box)[1]
+                return restore_file(self.raster, self.finding(Region.whole(self.raster)), box)[1]
             return self._read_mosaic(box)
 
     def _read_mosaic(self, box: Box) -> Block:
@@ -94,9 +104,9 @@ class RestoredSource:
             part, taken = region.box & box, as_index([band for _, band in region.bands])
             inside = part.moved(-region.offset[0], -region.offset[1])
             stored, restored = (
-                block.pixels[..., taken] for block in _restore_file(self.file_of(region), finding, inside)
+                block.pixels[..., taken] for block in restore_file(self.file_of(region), finding, inside)
             )
-            result[part.within(box)] = _off_nodata(self.raster, restored, stored)
+            result[part.within(box)] = off_nodata(self.raster, restored, stored)
         return Block(result, None)
 
     def _swap(self, box: Box, layers: list[tuple[Region, Finding]]) -> Block:
@@ -124,7 +134,7 @@ class RestoredSource:
                 free[rows, columns, shown] = False
                 continue
             file = self.file_of(region)
-            stored, restored = _restore_file(file, finding, part.moved(-region.offset[0], -region.offset[1]))
+            stored, restored = restore_file(file, finding, part.moved(-region.offset[0], -region.offset[1]))
             mine = free[rows, columns, shown] & (mosaic.pixels[rows, columns, shown] == stored.pixels[..., taken])
             if (file_valid := file.image_of(stored)[1]) is not None and file_valid.shape[2] == 1:
                 mine &= file_valid
@@ -135,20 +145,14 @@ class RestoredSource:
                 changed if mine.all() else np.where(mine, changed, result[rows, columns, shown])
             )
             free[rows, columns, shown] &= ~mine
-        return Block(_off_nodata(self.raster, result, mosaic.pixels), mosaic.mask)
+        return Block(off_nodata(self.raster, result, mosaic.pixels), mosaic.mask)
 
     @cached_property
     def _region_edges(self) -> np.ndarray:
         return np.array([region.box for region in self.regions], "int64").reshape(-1, 4).T.copy()
 
 
-@lru_cache(maxsize=MAX_VRT_SOURCES)
-def _member(name: str, stamp: object, nodata: float | None) -> Raster:
-    raster = Raster.open(name)
-    return raster if nodata is None else replace(raster, nodata=(nodata,) * raster.count)
-
-
-def _restore_file(raster: Raster, finding: Finding, box: Box) -> tuple[Block, Block]:
+def restore_file(raster: Raster, finding: Finding, box: Box) -> tuple[Block, Block]:
     """A box of one file, as stored and as restored."""
     restoration = finding.restoration
     context = box if restoration is None else restoration.context(box) & raster.extent
@@ -162,10 +166,10 @@ def _restore_file(raster: Raster, finding: Finding, box: Box) -> tuple[Block, Bl
         pixels[..., as_index(raster.image_bands)] = image
     for part in finding.lossless_parts:
         pixels[(part & box).within(box)] = stored.pixels[(part & box).within(box)]
-    return stored, Block(_off_nodata(raster, pixels, stored.pixels), stored.mask)
+    return stored, Block(off_nodata(raster, pixels, stored.pixels), stored.mask)
 
 
-def _off_nodata(raster: Raster, restored: np.ndarray, stored: np.ndarray) -> np.ndarray:
+def off_nodata(raster: Raster, restored: np.ndarray, stored: np.ndarray) -> np.ndarray:
     """Keeps nodata values as stored, and moves a value that was restored onto one a level back towards its own."""
     bands = list(range(raster.count))
     if (was_nodata := raster.is_nodata(stored, bands)) is None:

@@ -20,8 +20,7 @@ from .access import no_georeferencing_warning
 from .lazy import chunk_shape, identity_of, read_restored, read_stored
 from .raster import Raster
 from .redaction import redact
-from .source import RestoredSource
-from .source import _off_nodata as off_nodata
+from .source import RestoredSource, off_nodata
 
 _SAMPLE_SIDE = 64
 _SAMPLE_PLACES = ((0, 0), (0.5, 0.5), (0.25, 0.75), (0.75, 0.25), (1, 1))

@@ -1,8 +1,6 @@
 """Writing a Zarr store. Each chunk is one file, which the worker that restored it writes."""
 
-import json
 import os
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,13 +11,18 @@ import numpy as np
 from oto_tf.extras import require
 from oto_tf.geometry import Box
 
-from . import destination, scratch
+from . import destination
 from .access import open_raster
 from .errors import DestinationError
 from .job import Job
+from .journal import Journal, checksum
 
 STORE, PIXELS, MASK = "store.zarr", "band_data", "mask"
 _MARKERS = ("zarr.json", ".zgroup", ".zarray")
+
+
+def is_store(target: str | os.PathLike[str]) -> bool:
+    return Path(target).suffix.lower() == ".zarr"
 
 
 def checked(target: str | os.PathLike[str], overwrite: bool) -> Path:
@@ -43,43 +46,24 @@ def check_holds_no_source(path: Path, sources: list[str]) -> None:
         raise DestinationError(f"{path} is the source, or holds it. Choose another destination.")
 
 
-class ZarrOutput(scratch.Scratch):
-    """The store as it grows in the work folder, which is renamed when it is whole.
-
-    It keeps the scratch file's journal and its check that a resumed job is the same one.
-    """
+class ZarrOutput:
+    """The store as it grows in the work folder, which is renamed when it is whole. See `CogOutput`."""
 
     def __init__(self, folder: Path, job: Job, resume: bool, layout: Element) -> None:
         self.folder, self.job, self.work = folder, job, _Writer(job, folder.absolute() / STORE)
-        state, resume = {"format": scratch.FORMAT, **job.fingerprint()}, resume and scratch.has_chunks(folder)
-        self._files = [self.work]  # type: ignore[list-item]
-        self.finished, self.stored = set(), set()
-        if resume:
-            self._check_same(state)
-        if resume and (self.work.store / ".zmetadata").exists():
-            self._recover()
-            return
-        discard(folder)
-        _create(self.work.store, job, layout)
-        (folder / "state.json").write_text(json.dumps(state))
+        self._journal = Journal(folder, job.fingerprint(), resume)
+        if not (self.work.store / ".zmetadata").exists():
+            _create(self.work.store, job, layout)
+        self.finished = self._journal.recover(lambda index, stored: stored == self.work.checksum(index))
 
-    def record(self, chunk: Box, checksum: str) -> None:
-        with (self.folder / "journal").open("a") as journal:
-            journal.write(f"\n{self.job.plan.index(chunk)} {checksum}.")
+    def record(self, chunk: Box, stored: str) -> None:
+        self._journal.add(self.job.plan.index(chunk), stored)
 
     def publish(self, path: Path, overwrite: bool) -> None:
         checked(path, overwrite)
         if os.path.lexists(path):
             path.rename(self.folder / "replaced")
         self.work.store.rename(path)
-
-
-def discard(folder: Path, keep: tuple[str, ...] = ()) -> None:
-    """`scratch.discard` for a work folder that may hold stores. One is kept only with its journal."""
-    for entry in folder.iterdir():
-        if entry.is_dir() and not entry.is_symlink() and not (keep and entry.name == STORE):
-            shutil.rmtree(entry)
-    scratch.discard(folder, keep and (*keep, STORE))
 
 
 @dataclass(frozen=True)
@@ -97,17 +81,17 @@ class _Writer:
                 f"A worker cannot see {self.store.parent}. Put a Zarr destination on a file system that all workers "
                 "share, or write a GeoTIFF, whose chunks come back to this machine."
             )
-        block, place = self.job.finish(chunk, self.job.source.read(chunk)), chunk.within(self.job.box)
+        block, place = self.job.restore(chunk), chunk.within(self.job.box)
         zarr.open_array(self.store / PIXELS, mode="r+", zarr_format=2)[:, *place] = block.pixels.transpose(2, 0, 1)
         if block.mask is not None:
             zarr.open_array(self.store / MASK, mode="r+", zarr_format=2)[place] = block.mask * np.uint8(255)
-        return scratch._checksum([self.read(self.job.plan.index(chunk))])
+        return self.checksum(self.job.plan.index(chunk))
 
-    def read(self, index: int) -> memoryview:
-        """The bytes of a chunk's files. Zarr writes none for a chunk that is blank."""
+    def checksum(self, index: int) -> str:
+        """The checksum of a chunk's files. Zarr writes none for a chunk that is blank."""
         row, column = divmod(index, self.job.plan.grid[1])
         files = self.store / f"{PIXELS}/0/{row}/{column}", self.store / f"{MASK}/{row}/{column}"
-        return memoryview(b"".join(file.read_bytes() for file in files if file.exists()))
+        return checksum(file.read_bytes() for file in files if file.exists())
 
 
 def compressors() -> list[Any]:

@@ -20,6 +20,8 @@ def start_quietly() -> None:
         # TensorFlow writes some lines before it reads any logging setting.
         with _stderr_closed():
             importlib.import_module("keras")
+        # It has been read by now, and a child process would take it for the user's setting.
+        del os.environ["TF_CPP_MIN_LOG_LEVEL"]
 
 
 @contextmanager

@@ -55,12 +55,13 @@ class Restoration:
         if inside != context:
             rows, columns = inside.within(context)
             margins = (rows.start, context.shape[0] - rows.stop), (columns.start, context.shape[1] - columns.stop)
-            pixels, valid = (a if a is None else np.pad(a, (*margins, (0, 0)), "edge") for a in (pixels, valid))
+            pixels = np.pad(pixels, (*margins, (0, 0)), "edge")
+            valid = None if valid is None else np.pad(valid, (*margins, (0, 0)), "edge")
         return self._run_passes(pixels, valid, box.within(context)), kept
 
     def _run_passes(self, pixels: np.ndarray, valid: np.ndarray | None, wanted: tuple[slice, slice]) -> np.ndarray:
         result = pixels[wanted].copy()
-        for step in self._passes(pixels.shape[2], pixels.dtype):
+        for step in self.passes(pixels.shape[2], pixels.dtype):
             bands = as_index(step.bands)
             known = None if valid is None else valid if valid.shape[2] == 1 else valid[..., bands]
             if known is None or known.all():
@@ -70,7 +71,8 @@ class Restoration:
                 result[..., bands] = np.where(known[wanted], restored, result[..., bands])
         return result
 
-    def _passes(self, bands: int, dtype: np.dtype) -> list[Pass]:
+    def passes(self, bands: int, dtype: np.dtype) -> list[Pass]:
+        """The codec's passes, regrouped to fit the model."""
         passes, card = self.codec.passes(bands, dtype), self.model.card
         if card.kind is not None or card.bands == 1 or not passes:
             return passes

@@ -14,7 +14,7 @@ from scenes import YCBCR, area, gap, read, scene, write
 
 import oto_tf
 from oto_tf import geo, models
-from oto_tf.geo import cluster, scheduling, scratch, workers
+from oto_tf.geo import cluster, journal, scheduling, workers
 from oto_tf.geo.job import Job
 from oto_tf.geo.progress import Progress
 
@@ -177,7 +177,7 @@ def test_losing_the_scheduler_keeps_the_finished_chunks(ortho, expected, tmp_pat
         patch.setattr(Progress, "advance", lambda *_: closer.ident or (closer.start(), closer.join()))
         with pytest.raises(oto_tf.OtoError, match="lost"):
             geo.restore(ortho, tmp_path / "out.tif", chunk=48, scheduler=local.scheduler_address)
-    assert scratch.has_chunks(scratch.folder_for(tmp_path / "out.tif"))
+    assert journal.has_chunks(journal.folder_for(tmp_path / "out.tif"))
     assert geo.restore(ortho, tmp_path / "out.tif", chunk=48, resume=True).resumed
     np.testing.assert_array_equal(read(tmp_path / "out.tif"), expected)
 

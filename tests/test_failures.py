@@ -15,7 +15,7 @@ import rasterio
 from scenes import YCBCR, gap, read, scene, write
 
 from oto_tf import OtoError, geo
-from oto_tf.geo import scratch
+from oto_tf.geo import journal, scratch
 from oto_tf.geo.source import RestoredSource
 
 OTO = [sys.executable, "-c", "from oto_tf.geo.cli import main; main()"]
@@ -32,7 +32,7 @@ def fails(result, said, destination):
 
 
 def fill_the_disk_after(chunks, monkeypatch):
-    original, written = scratch._TileFile.write, []
+    original, written = scratch.TileFile.write, []
 
     def write_or_fail(*arguments):
         if len(written) >= chunks:
@@ -40,7 +40,7 @@ def fill_the_disk_after(chunks, monkeypatch):
         written.append(1)
         return original(*arguments)
 
-    monkeypatch.setattr(scratch._TileFile, "write", write_or_fail)
+    monkeypatch.setattr(scratch.TileFile, "write", write_or_fail)
 
 
 @pytest.mark.parametrize("driver", ["GTiff", "COG", "JPEG", "JP2OpenJPEG", "PNG"])
@@ -102,10 +102,10 @@ def test_resuming_after_a_full_disk_does_only_the_rest(oto, source, tmp_path, mo
         with pytest.raises(OtoError, match=f"the {changed}.* has changed"):
             geo.restore(source, out, **{"chunk": 64, "resume": True} | options)
     # As after a power cut: one chunk never reached the disk, and the journal ends in half a line.
-    with rasterio.open(scratch.folder_for(out) / "pixels.tif", "r+") as pixels:
+    with rasterio.open(journal.folder_for(out) / "pixels.tif", "r+") as pixels:
         pixels.write(scene(4, 4, 1)[..., 0] * 0, 1, window=((0, 4), (0, 4)))
-    with (scratch.folder_for(out) / "journal").open("a") as journal:
-        journal.write("\n1")
+    with (journal.folder_for(out) / "journal").open("a") as log:
+        log.write("\n1")
     report = geo.restore(source, out, chunk=64, resume=True)
     assert (report.resumed, report.pixels) == (5, 11 * 64**2)
     assert gap(read(out), read(geo.restore(source, tmp_path / "once.tif", chunk=64).destination)) == 0
@@ -136,23 +136,23 @@ def test_a_write_that_fails_while_compressing(short, tmp_path):
 
 
 def test_two_runs_do_not_share_a_destination(oto, source, tmp_path):
-    with scratch.locked(tmp_path / "out.tif") as folder:
+    with journal.locked(tmp_path / "out.tif") as folder:
         fails(oto("restore", source, tmp_path / "out.tif"), "Another run is writing", tmp_path / "out.tif")
         assert folder.exists()
 
 
 def test_ctrl_c_then_kill_then_resume(tmp_path):
     source, out = write(tmp_path / "in.tif", scene(1024, 1024), **YCBCR), tmp_path / "out.tif"
-    journal, done = scratch.folder_for(out) / "journal", 0
+    log, done = journal.folder_for(out) / "journal", 0
     plain = {key: value for key, value in os.environ.items() if not key.startswith("TF_")}
     for stop in (signal.SIGINT, signal.SIGKILL):
         command = [*OTO, "restore", source, out, "--chunk", "48", "--resume"]
         heeds_ctrl_c = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
         process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=plain, preexec_fn=heeds_ctrl_c)
-        while process.poll() is None and not (journal.exists() and journal.read_text().count(".") > done + 3):
+        while process.poll() is None and not (log.exists() and log.read_text().count(".") > done + 3):
             time.sleep(0.005)
         process.send_signal(stop)
-        said, done = process.communicate()[1], journal.read_text().count(".")
+        said, done = process.communicate()[1], log.read_text().count(".")
         assert not out.exists()
         if stop == signal.SIGINT:
             assert process.returncode == 130 and said.startswith("Interrupted.") and len(said.splitlines()) == 1

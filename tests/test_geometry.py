@@ -46,6 +46,9 @@ def test_merged_boxes_cover_the_chosen_chunks(box, side, random):
     chosen = [chunk for chunk in plan if random.random() < 0.7]
     merged = [part.moved(*box.corner) for part in plan.merged(set(map(plan.index, chosen)))]
     np.testing.assert_array_equal(paint(merged), paint(chosen))
+    for chunk in chosen[:3]:
+        touched = np.arange(len(plan)).reshape(plan.grid)[plan.cells(chunk.grown(1))]
+        assert set(touched.flat) == {plan.index(other) for other in plan if (other & chunk.grown(1)).area}
     assert plan.merged(set(range(len(plan)))) == [Box.of_shape(box.shape)]
 
 

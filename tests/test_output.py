@@ -194,8 +194,8 @@ def test_empty_chunks_reach_neither_the_network_nor_the_disk(tmp_path, monkeypat
     mask[:64, :64] = True
     source = write(tmp_path / "in.tif", scene(512, 512) * mask[..., None], mask=mask, **YCBCR)
     engine, runs, writes = models.resolve("jpeg-fast").engine(), [], []
-    run, store = engine.run, geo.scratch._TileFile.write
+    run, store = engine.run, geo.scratch.TileFile.write
     monkeypatch.setattr(engine, "run", lambda *arguments: runs.append(1) or run(*arguments))
-    monkeypatch.setattr(geo.scratch._TileFile, "write", lambda *arguments: writes.append(1) or store(*arguments))
+    monkeypatch.setattr(geo.scratch.TileFile, "write", lambda *arguments: writes.append(1) or store(*arguments))
     restored(source, chunk=128)
     assert (len(runs), len(writes)) == (1, 2)

@@ -7,7 +7,7 @@ from scenes import CRS, TRANSFORM, YCBCR, area, gap, read, scene, write
 
 import oto_tf
 from oto_tf import geo
-from oto_tf.geo import scratch, zarr_output
+from oto_tf.geo import journal, zarr_output
 from oto_tf.geo.source import RestoredSource
 
 
@@ -76,13 +76,13 @@ def test_control_points_are_kept(tmp_path):
 def test_resuming_does_what_is_missing_or_damaged(ortho, tmp_path, monkeypatch):
     store = tmp_path / "out.zarr"
     interrupted(ortho, store, monkeypatch)
-    (scratch.folder_for(store) / zarr_output.STORE / "band_data/0/0/1").write_bytes(b"torn")
+    (journal.folder_for(store) / zarr_output.STORE / "band_data/0/0/1").write_bytes(b"torn")
     with pytest.raises(oto_tf.OtoError, match="chunk size has changed"):
         geo.restore(ortho, store, chunk=64, resume=True)
     assert geo.restore(ortho, store, chunk=48, resume=True).resumed == 4
     whole = read(geo.restore(ortho, tmp_path / "whole.tif").destination)
     assert gap(opened(store).band_data.values, whole.transpose(2, 0, 1)) <= 1
-    assert not scratch.folder_for(store).exists()
+    assert not journal.folder_for(store).exists()
 
 
 def test_a_fresh_run_keeps_nothing_of_an_interrupted_one(ortho, tmp_path, monkeypatch):

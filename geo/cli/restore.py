@@ -14,12 +14,12 @@ from .options import Aoi, CodecOverride, Model
 
 def restore(
     sources: Annotated[list[str], typer.Argument(metavar="SRC...", help="Rasters, URLs, or folders of rasters.")],
-    destination: Annotated[str, typer.Argument(metavar="DST", help="The GeoTIFF to write, or a folder for several.")],
+    destination: Annotated[str, typer.Argument(metavar="DST", help="The GeoTIFF or .zarr to write, or a folder.")],
     model: Model = "fast",
     codec: CodecOverride = None,
     aoi: Aoi = None,
     chunk: Annotated[int | None, typer.Option(metavar="PX", help="The side of a chunk; it sets the memory.")] = None,
-    workers: Annotated[int | None, typer.Option(metavar="N", help="Chunks restored at once.")] = None,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Chunks at once, or GPUs if several.")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this dask cluster.")] = None,
     co: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A COG creation option.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing destination.")] = False,
@@ -29,7 +29,7 @@ def restore(
     """Restore rasters into lossless Cloud Optimized GeoTIFFs."""
     from oto_tf import codecs, models
 
-    from .. import pipeline
+    from .. import pipeline, zarr_output
 
     if bad := [option for option in co or () if "=" not in option]:
         raise ArgumentError(f"A creation option is KEY=VALUE. Received: {bad[0]}")
@@ -46,6 +46,10 @@ def restore(
         "progress": not quiet,
     }
     names_folder = destination.endswith(("/", os.sep)) or Path(destination).is_dir()
+    if zarr_output.is_store(destination):
+        if len(sources) > 1:
+            raise ArgumentError("A Zarr store takes one source. Join several in a VRT first.")
+        names_folder = False
     if len(sources) > 1 or names_folder or Path(sources[0]).is_dir():
         _restore_many(sources, Path(destination), options)
     else:

@@ -155,4 +155,4 @@ class _Chosen:
         low, high = np.clip(self.codec.value_range(self.dtype), -largest, largest).tolist()
         if reason := self.codec.why_untouched():
             warnings.warn(f"Restore will pass images through as they are, because {reason}.", stacklevel=2)
-        return _Saved(bands, [] if reason else restoration._passes(bands, self.dtype), (low, high))
+        return _Saved(bands, [] if reason else restoration.passes(bands, self.dtype), (low, high))

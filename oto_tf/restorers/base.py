@@ -50,7 +50,7 @@ class Restorer(keras.Model):
         super().__init__(**kwargs | {"dtype": "float32"})
         self.network, self.guards = network, guards
         # Set around Keras's attribute tracking, which would wrap the nested dicts and lists.
-        vars(self)["provenance"] = dict(provenance or {})
+        object.__setattr__(self, "provenance", dict(provenance or {}))
         self.built = True
 
     @property
@@ -66,7 +66,7 @@ class Restorer(keras.Model):
     @property
     def card(self) -> ModelCard:
         design = self.network.architecture
-        cost, provenance = design.multiply_adds, vars(self)["provenance"]
+        cost, provenance = design.multiply_adds, self.provenance
         return ModelCard(self.name, self.kind, design.bands, self.halo, self.alignment, cost, provenance)
 
     def correction(self, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
