@@ -10,6 +10,7 @@ services:
       - ./models/oto:/models/oto:ro
     command:
       - --model_config_file=/models/oto/models.config
+      - --rest_api_timeout_in_ms=300000
       - --enable_batching=true
       - --batching_parameters_file=/models/oto/batching.config
     restart: unless-stopped

@@ -12,9 +12,12 @@ from hypothesis import strategies as st
 from PIL import Image
 from scenes import gap, scene
 
+import oto_tf
 from oto_tf.codecs.jpeg import MODES
+from oto_tf.restorers import JpegRestorer
 from oto_tf.serving.jpeg_file import read_header
-from oto_tf.serving.tiles import trace
+from oto_tf.serving.signatures import _jpeg_signature
+from oto_tf.serving.tiles import TiledRestorer, trace
 
 PLAIN = jpeg_file()
 FRAME, SCAN = PLAIN.index(b"\xff\xc0"), PLAIN.index(b"\xff\xda")
@@ -116,6 +119,12 @@ def test_other_bytes_are_refused_in_words(in_c, label):
 
 def test_files_of_a_batch_may_differ(in_c):
     assert list(in_c["together"]["png_bytes"]) == [in_c[label]["png_bytes"][0] for label in ("grey", "one strip")]
+
+
+def test_a_model_that_lost_on_its_held_out_imagery_changes_nothing():
+    harmful = JpegRestorer(oto_tf.load("jpeg-fast").network, provenance={"gain": -1.0})
+    (png,) = _jpeg_signature(TiledRestorer(harmful, 1024))(tf.constant([PLAIN]))["png_bytes"].numpy()
+    assert gap(decoded(png), decoded(PLAIN)) == 0
 
 
 @given(

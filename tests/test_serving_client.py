@@ -168,8 +168,8 @@ def test_a_wrong_address_gets_one_line(serve, oto, mosaic, tmp_path):
         f"grpc://127.0.0.1:{free_port()}/oto": "is unavailable: .*refused",
         f"{server.url}s": "has no model named 'otos'",
         f"{server.url}?version=7": "does not serve version 7 of 'oto'",
-        f"grpc://127.0.0.1:{server.rest_port}/oto?timeout=1": "Is that its gRPC port|did not answer",
-        server.url.replace("grpc", "grpcs"): "Is that its gRPC port",
+        f"grpc://127.0.0.1:{server.rest_port}/oto?timeout=1": "is that its gRPC port|did not answer",
+        server.url.replace("grpc", "grpcs"): "is that its gRPC port",
     }.items():
         outcome = oto("restore", mosaic, tmp_path / "out.tif", "--model", url)
         assert outcome.status == 1 and re.search(message, outcome.err) and outcome.err.count("\n") == 1, outcome.err
@@ -332,6 +332,20 @@ def test_requests_in_the_queue_give_up_with_the_first(stand_in):
         jobs = [pool.submit(lambda: (everyone.wait(), oto_tf.restore(PIXELS, CODEC, model))) for _ in range(6)]
     assert all(isinstance(job.exception(), ServingError) for job in jobs) and len(seen) == 1
     server.before = lambda *_: None
+    assert oto_tf.restore(PIXELS, CODEC, model).shape == PIXELS.shape
+
+
+def test_an_interrupt_does_not_wait_for_a_server_that_hangs(stand_in):
+    server, arrived, release = stand_in(), threading.Event(), threading.Event()
+    server.before = lambda *_: (arrived.set(), release.wait())
+    model = connect(server.url)
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(oto_tf.restore, PIXELS, CODEC, model)
+        arrived.wait()
+        model.interrupt()
+        error = job.exception()
+    release.set()
+    assert "was interrupted" in str(error)
     assert oto_tf.restore(PIXELS, CODEC, model).shape == PIXELS.shape
 
 

@@ -47,6 +47,11 @@ class ServedModel:
         with _ENGINES:
             return _start_engine(self, os.environ.get("OTO_PRECISION", "auto"))
 
+    def interrupt(self) -> None:
+        """Fails this process's requests under way, so that Ctrl-C need not wait for a server that hangs."""
+        self.engine().close()
+        _start_engine.cache_clear()
+
 
 def connect(url: str, **options: Any) -> ServedModel:
     """Asks a TF Serving server about a model from `oto export`, and pins the version that it serves now.
@@ -91,6 +96,9 @@ class ServedEngine:
         self._asked, self._asking = False, threading.Lock()
         self._connection = Connection(model.address, seen=True)
         self._max_bytes = MAX_MESSAGE_BYTES
+
+    def close(self) -> None:
+        self._connection.close()
 
     def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
         manifest, address = self.model.manifest, self.model.address

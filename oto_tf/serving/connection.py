@@ -5,7 +5,6 @@ import os
 import random
 import re
 import threading
-import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -53,10 +52,15 @@ class Connection:
         self.address, self.seen = address, seen
         self._channel = _open_channel(address)
         self._slots = threading.Semaphore(address.in_flight)
+        self._calls: set[grpc.Future] = set()
+        self._closed = threading.Event()
         self._last_defeat: ServingError | None = None
 
     def close(self) -> None:
-        self._channel.close()
+        """Ends it for good. Requests under way, or waiting for their next try, fail at once."""
+        self._closed.set()
+        for call in self._calls.copy():
+            call.cancel()
 
     def predict(self, signature: str, inputs: Mapping[str, np.ndarray]) -> tuple[int, dict[str, np.ndarray]]:
         """The version that answered, and its outputs. Packed images come unpacked, as `restored`."""
@@ -77,7 +81,7 @@ class Connection:
                 if (defeat := self._last_defeat) and defeat is not earlier_defeat:
                     raise ServingError(str(defeat), defeat.status)
                 try:
-                    return self._channel.unary_unary(PREDICT)(request, timeout=self.address.timeout)
+                    return self._call(request)
                 except grpc.RpcError as error:
                     status, problem = error.code(), self._describe(error.code(), error.details() or "")
                 if status == _Status.RESOURCE_EXHAUSTED and _TOO_LARGE.search(problem):
@@ -94,8 +98,19 @@ class Connection:
                     raise self._last_defeat
             if self.seen and not retries:
                 _log.warning("%s Trying again.", problem)
-            time.sleep(min(_FIRST_WAIT * 2**retries, _LONGEST_WAIT) * random.uniform(0.8, 1.2))
+            self._closed.wait(min(_FIRST_WAIT * 2**retries, _LONGEST_WAIT) * random.uniform(0.8, 1.2))
             retries += 1
+
+    def _call(self, request: bytes) -> bytes:
+        self._calls.add(call := self._channel.unary_unary(PREDICT).future(request, timeout=self.address.timeout))
+        try:
+            if self._closed.is_set():
+                call.cancel()
+            return call.result()
+        except grpc.FutureCancelledError:
+            raise ServingError(f"The request to {self.address} was interrupted.") from None
+        finally:
+            self._calls.discard(call)
 
     def _describe(self, status: grpc.StatusCode, details: str) -> str:
         address, reason = self.address, _essence(details)
@@ -109,9 +124,9 @@ class Connection:
         if status == _Status.UNIMPLEMENTED and "Method" in details:
             return f"The server at {address.target} is not TF Serving: it has no Predict method."
         if status in (_Status.UNAVAILABLE, _Status.CANCELLED):
-            down = self.seen or re.search("refused|resol|address lookup|unreachable", details, re.IGNORECASE)
-            tls = "and does its certificate chain to the ca option" if address.secure else "without TLS"
-            return f"{address} is unavailable: {reason}." + ("" if down else f" Is that its gRPC port, {tls}?")
+            tls = "with a certificate that is trusted" if address.secure else "without TLS"
+            advice = "" if self.seen else f" Is it running, and is that its gRPC port, {tls}?"
+            return f"{address} is unavailable: {reason}.{advice}"
         return f"{address} refused the request: {reason} ({status.name})."
 
 

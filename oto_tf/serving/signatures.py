@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from ..codecs.jpeg import MODES
+from ..codecs.jpeg import JPEG, MODES
+from ..coverage import why_unfit
 from ..layers.base import Tensor
 from . import contract
 from .bfloat16 import Bfloat16Gate
@@ -66,8 +68,12 @@ def _pixel_signature(
 
 
 def _jpeg_signature(restorer: TiledRestorer) -> Any:
+    # As `oto_tf.restore` does, it leaves pixels alone if the model is known to do harm.
+    unfit = why_unfit(restorer.restorer.card, JPEG(), 3, np.dtype("uint8"))
+
     def restore_one(content: Tensor) -> Tensor:
-        return tf.io.encode_png(restorer(*decode_jpeg(content)), _PNG_COMPRESSION)
+        pixels, parameters = decode_jpeg(content)
+        return tf.io.encode_png(pixels if unfit else restorer(pixels, parameters), _PNG_COMPRESSION)
 
     def restore_files(jpeg_bytes: Tensor) -> dict[str, Tensor]:
         return {"png_bytes": _for_each(restore_one, jpeg_bytes, tf.string)}
