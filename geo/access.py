@@ -83,6 +83,9 @@ def cause_of(error: BaseException) -> str:
 def open_raster(source: str | os.PathLike[str], **options: Any) -> DatasetReader:
     """Opens a raster for reading, or says in one line why it cannot."""
     name = gdal_name(source)
+    if name != redact(name):
+        # GDAL's own threads have no logger: they would print the URL, secret and all.
+        gdal_library().CPLSetErrorHandler(gdal_library().CPLQuietErrorHandler)
     try:
         with settings(), no_georeferencing_warning():
             return rasterio.open(name, **options)
