@@ -121,7 +121,10 @@ def read_restored(source: RestoredSource, box: Box, side: int | None = None) -> 
     _check_unchanged(raster)
     side = side or side_for(source.model)
     with handles.cache_of(raster.cache_for(box.shape[0])):
-        for reason in {source.finding(region).reason for region in source.regions_in(box)} - {None}:
+        regions = source.regions_in(box)
+        for region in (region for region in regions if region.copied and region.name != raster.name):
+            _check_unchanged(source.file_of(region))
+        for reason in {source.finding(region).reason for region in regions} - {None}:
             subject = "Part of " if len(source.regions) > 1 else ""
             warnings.warn(f"{subject}{raster.label} was left as it is, because {reason}.", stacklevel=1)
         if box.area <= 2 * side**2:

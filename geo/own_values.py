@@ -14,6 +14,7 @@ from rasterio.enums import ColorInterp
 from oto_tf.arrays import check_values, whole_samples
 from oto_tf.codecs import JPEG, Codec
 from oto_tf.codecs.jpeg_forensics import find_jpeg
+from oto_tf.coverage import why_unfit
 from oto_tf.geometry import Box, Point, sample_boxes
 from oto_tf.models import Model, choose
 from oto_tf.restoring import Restoration
@@ -123,7 +124,8 @@ class _Examiner:
                 origin = row, column
         else:
             codec = codec.measure(samples)
-        if reason := codec.why_untouched():
+        card, bands = self.unmeasured.model.card, len(self.raster.image_bands)
+        if reason := codec.why_untouched() or why_unfit(card, codec, bands, self.raster.dtype):
             warnings.warn(f"The array was left as it is, because {reason}.", stacklevel=1)
             return Finding(codec, "given", reason=reason)
         return Finding(codec, "given", replace(self.unmeasured, codec=codec, origin=origin))

@@ -291,7 +291,7 @@ def test_a_rotated_raster_keeps_its_transform_and_its_windows_are_found(tmp_path
         assert gap(part.oto.restore().values, wanted[:, 3:53, 5:65]) <= 1
 
 
-def test_each_tile_of_a_mosaic_gets_its_own_tables(tmp_path):
+def test_each_tile_of_a_mosaic_gets_its_own_tables_and_never_stale_ones(tmp_path):
     sources = ""
     for left, quality in ((0, 20), (77, 70)):
         write(tmp_path / f"{left}.tif", scene(64, 77, 1), compress="jpeg", jpeg_quality=quality)
@@ -303,6 +303,11 @@ def test_each_tile_of_a_mosaic_gets_its_own_tables(tmp_path):
     wanted = np.dstack([restored_file(tmp_path / f"{left}.tif") for left in (0, 77)])
     assert gap(geo.open(path).oto.restore().values, wanted) <= 1
     assert gap(geo.open(path)[..., 50:99].oto.restore(chunk=32).values, wanted[..., 50:99]) <= 1
+    lazy = geo.open(path).oto.restore()
+    lazy.compute()
+    write(tmp_path / "77.tif", scene(64, 77, 1), compress="jpeg", jpeg_quality=95)
+    with pytest.raises(oto_tf.OtoError, match=r"77\.tif has changed"):
+        lazy.compute()
 
 
 def test_strips_are_taken_in_whole_rows(tmp_path):

@@ -11,6 +11,7 @@ from keras import ops
 
 from ..codecs import Codec, parse
 from ..codecs.base import Pass
+from ..coverage import why_unfit
 from ..errors import ArgumentError
 from ..geometry import Box, sample_boxes
 from ..models import LocalModel, choose
@@ -153,6 +154,6 @@ class _Chosen:
     def plan(self, bands: int) -> _Saved:
         restoration, largest = Restoration(self.codec, self.model, Box(0, 0, 0, 0)), float(np.finfo("float32").max)
         low, high = np.clip(self.codec.value_range(self.dtype), -largest, largest).tolist()
-        if reason := self.codec.why_untouched():
+        if reason := self.codec.why_untouched() or why_unfit(self.model.card, self.codec, bands, self.dtype):
             warnings.warn(f"Restore will pass images through as they are, because {reason}.", stacklevel=2)
         return _Saved(bands, [] if reason else restoration.passes(bands, self.dtype), (low, high))
