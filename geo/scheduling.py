@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,7 +11,7 @@ import dask.threaded
 from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box
 from oto_tf.models import LocalModel
-from oto_tf.restoring import in_flight
+from oto_tf.restoring import chunk_threads, in_flight
 
 from .job import Job
 from .workers import current_worker, visible_gpus
@@ -56,7 +55,7 @@ def run_chunks(
         for model in job.models:
             model.engine()
         ready()
-        _run_on_threads(chunks, lambda chunk: consume(chunk, work(chunk)), workers or default_threads(job))
+        _run_on_threads(job, chunks, lambda chunk: consume(chunk, work(chunk)), workers or default_threads(job))
 
 
 def default_threads(job: Job) -> int:
@@ -85,9 +84,9 @@ def _gpu_processes(job: Job, workers: int | None) -> int:
     return min(workers, gpus) if gpus > 1 else 0
 
 
-def _run_on_threads(chunks: Sequence[Box], work: Callable[[Box], None], threads: int) -> None:
+def _run_on_threads(job: Job, chunks: Sequence[Box], work: Callable[[Box], None], threads: int) -> None:
     """Nothing runs after this returns or raises."""
-    with ThreadPoolExecutor(threads) as pool:
+    with chunk_threads(threads, job.models) as pool:
         for start in range(0, len(chunks), _CHUNKS_IN_A_GRAPH):
             batch = chunks[start : start + _CHUNKS_IN_A_GRAPH]
             # dask starts independent tasks from the last key to the first.

@@ -1,7 +1,6 @@
 """Restoring an image that is in memory."""
 
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from .errors import ArgumentError
 from .geometry import Box, sample_boxes
 from .masks import fill_masked
 from .models import choose
-from .restoring import Restoration, chunk_side, in_flight
+from .restoring import Restoration, chunk_side, chunk_threads, in_flight
 
 MAX_BANDS = 512
 
@@ -57,7 +56,7 @@ def restore(pixels: Any, codec: Codec | str, model: Any = "fast", *, valid: Any 
         def restore_chunk(box: Box) -> None:
             result[box.within(extent)] = restoration.restore(box, read)[0]
 
-        with ThreadPoolExecutor(in_flight(chosen)) as pool:
+        with chunk_threads(in_flight(chosen), [chosen]) as pool:
             list(pool.map(restore_chunk, extent.tiles(side, side)))
     result = result.reshape(np.shape(pixels))
     if np.ma.isMaskedArray(pixels):

@@ -10,20 +10,16 @@ from typing import Any
 import keras
 import numpy as np
 
-from .errors import ArgumentError
 from .models import Engine
 from .restorers import Restorer
 from .saving import restorer_from_bytes
 
-PRECISIONS = ("auto", "float32", "bfloat16")
 # Two chunks keep a GPU busy while one is in transit; more would only fill its memory.
 _CHUNKS_ON_GPU = 2
 
 
 def start(content: bytes, precision: str) -> Engine:
     """The engine for the content of a .keras file, on Keras's backend."""
-    if precision not in PRECISIONS:
-        raise ArgumentError(f"OTO_PRECISION is one of {', '.join(PRECISIONS)}. Received: {precision!r}")
     engine = TensorFlowEngine if keras.backend.backend() == "tensorflow" else JaxEngine
     bfloat16 = engine.has_native_bfloat16() if precision == "auto" else precision == "bfloat16"
     return engine(restorer_from_bytes(content, bfloat16=bfloat16))

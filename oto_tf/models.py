@@ -19,6 +19,7 @@ from .codecs import Codec
 from .errors import ArgumentError, OtoError
 
 SIZES = ("fast", "best")
+PRECISIONS = ("auto", "float32", "bfloat16")
 _WEIGHTS = Path(__file__).with_name("weights")
 _ENGINES = threading.Lock()
 
@@ -58,11 +59,17 @@ class LocalModel:
 
     def engine(self) -> Engine:
         with _ENGINES:
-            return _start_engine(self, os.environ.get("OTO_PRECISION", "auto"))
+            return _start_engine(self, chosen_precision())
 
     def read(self) -> bytes:
         """The content of its .keras file."""
         return self.content or locate(self.card.name).read_bytes()
+
+
+def chosen_precision() -> str:
+    if (precision := os.environ.get("OTO_PRECISION", "auto")) not in PRECISIONS:
+        raise ArgumentError(f"OTO_PRECISION is one of {', '.join(PRECISIONS)}. Received: {precision!r}")
+    return precision
 
 
 def pretrained_names() -> list[str]:

@@ -1,6 +1,8 @@
 """The restoring function that every interface shares, and the geometry that makes it seamless."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -111,3 +113,15 @@ def chunk_side(model: Model) -> int:
 def in_flight(model: Model) -> int:
     """The fewest chunks at once that keep a model busy: one is in the network while the next is copied."""
     return getattr(model, "in_flight", 2)
+
+
+@contextmanager
+def chunk_threads(count: int, models: Sequence[Model]) -> Iterator[ThreadPoolExecutor]:
+    """A pool that is waited for on leaving. Ctrl-C first cancels the requests that served models have under way."""
+    with ThreadPoolExecutor(count) as pool:
+        try:
+            yield pool
+        except KeyboardInterrupt:
+            for model in models:
+                getattr(model, "interrupt", lambda: None)()
+            raise

@@ -4,6 +4,7 @@ import itertools
 import pickle
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -335,18 +336,23 @@ def test_requests_in_the_queue_give_up_with_the_first(stand_in):
     assert oto_tf.restore(PIXELS, CODEC, model).shape == PIXELS.shape
 
 
-def test_an_interrupt_does_not_wait_for_a_server_that_hangs(stand_in):
-    server, arrived, release = stand_in(), threading.Event(), threading.Event()
-    server.before = lambda *_: (arrived.set(), release.wait())
-    model = connect(server.url)
-    with ThreadPoolExecutor(1) as pool:
-        job = pool.submit(oto_tf.restore, PIXELS, CODEC, model)
-        arrived.wait()
-        model.interrupt()
-        error = job.exception()
-    release.set()
-    assert "was interrupted" in str(error)
-    assert oto_tf.restore(PIXELS, CODEC, model).shape == PIXELS.shape
+def test_ctrl_c_does_not_wait_for_a_server_that_hangs(stand_in, oto, mosaic, tmp_path):
+    server, hung_up, main = stand_in(), threading.Event(), threading.get_ident()
+
+    def hang(request, context):
+        context.add_callback(hung_up.set)
+        server.before = lambda *_: None
+        signal.pthread_kill(main, signal.SIGINT)
+        hung_up.wait(60)
+
+    server.before = hang
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    outcome = oto(*restore_command(mosaic, tmp_path / "out.tif", server.url + "?timeout=600"))
+    signal.signal(signal.SIGINT, handler)
+    assert outcome.status == 130 and "Interrupted" in outcome.err
+    # Had the client waited, it would have had its answer and kept the chunk.
+    assert "resumed" not in oto(*restore_command(mosaic, tmp_path / "out.tif", server.url), "--resume").err
+    assert_is_local_result(tmp_path / "out.tif", mosaic)
 
 
 @pytest.mark.parametrize(("status", "taken"), [("INVALID_ARGUMENT", 0), ("ABORTED", 0), ("INVALID_ARGUMENT", 2)])

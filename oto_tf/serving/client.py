@@ -1,6 +1,5 @@
 """A served model as one more `Model` and `Engine`."""
 
-import os
 import threading
 from collections.abc import Mapping
 from contextlib import closing
@@ -14,6 +13,7 @@ from ..architecture import round_up
 from ..card import ModelCard
 from ..errors import ArgumentError
 from ..geometry import Box
+from ..models import chosen_precision
 from . import contract
 from .address import Address, parse_address
 from .connection import MAX_MESSAGE_BYTES, Connection, ServingError, TooLargeError
@@ -45,7 +45,7 @@ class ServedModel:
 
     def engine(self) -> "ServedEngine":
         with _ENGINES:
-            return _start_engine(self, os.environ.get("OTO_PRECISION", "auto"))
+            return _start_engine(self, chosen_precision())
 
     def interrupt(self) -> None:
         """Fails this process's requests under way, so that Ctrl-C need not wait for a server that hangs."""
