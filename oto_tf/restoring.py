@@ -106,8 +106,8 @@ def as_index(bands: Sequence[int]) -> slice | list[int]:
 
 
 def chunk_side(model: Model) -> int:
-    """A chunk side that keeps the halo cheap and the feature maps in about 150 MB."""
-    return 1024 if model.card.multiply_adds < 100_000 else 512
+    """A chunk side that keeps the halo cheap. The paper's networks, at full resolution, need more memory a pixel."""
+    return 512 if model.card.kind is None and model.card.multiply_adds > 100_000 else 1024
 
 
 def in_flight(model: Model) -> int:
