@@ -56,7 +56,11 @@ class Plan:
         return {"codec": str(self.codec or Unknown()), "architecture": asdict(self.architecture), **self.recipe}
 
     def provenance(self, sampler: Sampler) -> dict[str, Any]:
-        facts: dict[str, Any] = {"version": __version__, "codec": str(self.codec or Unknown()), "dtype": self.dtype.name}
+        facts: dict[str, Any] = {
+            "version": __version__,
+            "codec": str(self.codec or Unknown()),
+            "dtype": self.dtype.name,
+        }
         if self.codec is None:
             return facts | {"block": self.settings.block, **_scale(sampler)}
         return facts | ({"block": self.codec.grid} if self.codec.kind == "spiht" else {})

@@ -112,7 +112,7 @@ class Run:
             self.step += stretch.steps
             self._check_finite([np.array(loss)])
             fraction = min(stretch.start + stretch.per_step * self.step, 1.0)
-            rate = float(self.optimizer.rate(float(self.step), fraction))
+            rate = float(self.optimizer.rate(*np.array([self.step, fraction], "float32")))
             # The first step's time is all compilation.
             stretch = self._next_stretch(None if first else stretch.steps / (time.monotonic() - started))
             first = False
