@@ -53,8 +53,13 @@ def test_tables_too_fine_to_improve_on_are_left_with_the_reason():
         assert gap(oto_tf.restore(CLEAN, JPEG(99, "444")), CLEAN) == 0
 
 
-def test_12_bits_that_fill_little_of_their_range_are_restored(oto, tmp_path):
-    clean = (300 + 2 * LUMA).astype("uint16")
-    source = write(tmp_path / "deep.jpg", clean, driver="JPEG", quality=75)
+@pytest.mark.parametrize(
+    ("values", "quality"),
+    [(300 + 2 * LUMA, 75), (8 * np.asarray(Image.fromarray(LUMA[:12, :15, 0]).resize((160, 128)))[..., None], 20)],
+    ids=["a narrow range", "very soft"],
+)
+def test_12_bits_are_scaled_to_what_the_network_knows(values, quality, oto, tmp_path):
+    clean = values.clip(0, 4095).round().astype("uint16")
+    source = write(tmp_path / "deep.jpg", clean, driver="JPEG", quality=quality)
     assert oto("restore", source, tmp_path / "out.tif").status == 0
     assert gain(clean, read(source), read(tmp_path / "out.tif")) > 0.1

@@ -22,7 +22,8 @@ MODES = tuple(MODE_FLAGS)
 _HALVED = ("420", "422")
 _PILLOW_SUBSAMPLING = {"444": 0, "422": 1, "420": 2}
 _FULL_RANGE_GAIN = 1 / 16
-_TYPICAL_DEVIATION = 35.0
+# Soft data would be scaled far past the 8-bit range, and to colours that make the network invent detail.
+_LARGEST_DEVIATION, _COLOUR_DEVIATION = 60.0, 35.0
 USELESS_STEP, FULL_STEP = 2.0, 8.0
 """The correction fades in between these typical steps. Below the first, the network errs more than the codec did."""
 
@@ -129,10 +130,9 @@ class JPEG(Codec):
             return self
         gain, offset = _FULL_RANGE_GAIN, self.offset
         if samples and len(blocks := scaling.scene_blocks(samples)):
-            limits = [1.0, 255 / max(self._known_tables()[0]), scaling.typical_gain(blocks)]
-            if self.mode in _HALVED:  # Colours stronger than real ones make the network invent detail in them.
-                limits.append(_TYPICAL_DEVIATION / float(blocks.std(axis=(0, 1, 2)).max()))
-            gain = max(gain, min(limits))
+            deviation = _COLOUR_DEVIATION if self.mode in _HALVED else _LARGEST_DEVIATION
+            for_range = deviation / float(blocks.std(axis=(0, 1, 2)).max())
+            gain = max(gain, min(scaling.typical_gain(blocks), for_range, 255 / max(self._known_tables()[0]), 1.0))
             offset = scaling.centring_offset(blocks, gain)
         measured = copy.copy(self)
         vars(measured).update(gain=gain, offset=offset)
