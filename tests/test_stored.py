@@ -1,0 +1,31 @@
+"""What users stored with a release opens whole. The files in stored/ are never made again."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+from scenes import gap, read, scene
+
+import oto_tf
+from oto_tf import geo
+from oto_tf.geo import journal
+
+V1 = Path(__file__).parent / "stored/v1"
+
+
+def test_models_of_format_1():
+    pixels, expected = scene(16, 24)[None].astype("float32") / 255, np.load(V1 / "outputs.npz")
+    assert gap(np.asarray(oto_tf.load(V1 / "network.keras")(pixels)), expected["network"]) < 1e-4
+    restorer = oto_tf.load(V1 / "restorer.keras")
+    assert gap(np.asarray(restorer.network([pixels, np.ones((1, 133), "float32")])), expected["restorer"]) < 1e-4
+    assert restorer.card.provenance == {"version": "1", "codec": "jpeg"}
+
+
+def test_a_work_folder_of_format_1_resumes(tmp_path):
+    source, out = shutil.copy(V1 / "source.tif", tmp_path), tmp_path / "out.tif"
+    os.utime(source, ns=(0, 0))
+    shutil.copytree(V1 / "partial", journal.folder_for(out))
+    assert geo.restore(source, out, model=V1 / "restorer.keras", chunk=16, resume=True).resumed == 3
+    assert gap(read(out)[:16], read(V1 / "partial/pixels.tif")[:16]) == 0
+    assert read(out)[16:, 16:].any()
