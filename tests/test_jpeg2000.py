@@ -118,7 +118,7 @@ def test_a_collar_does_not_change_the_scaling():
 @pytest.mark.parametrize(
     ("clean", "options"),
     [
-        (scene(), {"quality": 10}),
+        (scene(), {"quality": 5}),
         (scene(), {"quality": 10, "reversible": True}),
         (scene(bands=1), {"quality": 10}),
         (scene(256, 256), {"quality": 10, "blockxsize": 128, "blockysize": 128}),
@@ -142,6 +142,17 @@ def test_files_with_no_visible_loss_are_left(options, reason, oto, tmp_path):
     outcome = oto("restore", source, tmp_path / "out.tif")
     assert outcome.status == 0 and reason in outcome.err
     assert gap(read(tmp_path / "out.tif"), read(source)) == 0
+
+
+@pytest.mark.parametrize("target", [32, 38, 42])
+def test_very_sharp_imagery_does_not_come_out_worse(target):
+    sharp = scene(192, 192)
+    grey = sharp.mean(axis=2, keepdims=True)
+    saturated = (128 + 1.6 * (grey + 3 * (sharp - grey) - 110)).clip(0, 255).astype("uint8")
+    unrelated = np.dstack([sharp[..., 0], sharp[::-1, :, 1], sharp[:, ::-1, 2]])
+    for clean in (saturated, unrelated):
+        decoded = JPEG2000(psnr=target).degrade(clean)
+        assert gain(clean, decoded, oto_tf.restore(decoded, "jpeg2000")) > -0.1
 
 
 def test_chunks_agree(oto, tmp_path):

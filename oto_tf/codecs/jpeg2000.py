@@ -17,6 +17,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], "float32")
 # Below the first gap, rounding to whole levels is most of the error. From the second on, the residual counts in full.
 _USELESS_GAP, _FULL_GAP = 1.5, 4.5
 _SOFT_BELOW = 0.5
+_SHARP, _NOISE_LIKE = 1.9, 2.6
 _SWITCHES = {"yes": True, "no": False}
 
 
@@ -31,6 +32,7 @@ class Loss:
         gain: `(pixels - offset) * gain` is on the 8-bit scale.
         offset: One value for each band.
         grey: Whether it has no colour: it is one band, or three equal ones.
+        difference: The mean absolute difference between adjacent pixels, in the data's own units.
     """
 
     bands: tuple[int, ...]
@@ -39,13 +41,16 @@ class Loss:
     gain: float
     offset: tuple[float, ...]
     grey: bool = False
+    difference: float = 1.0
 
     @property
     def strength(self) -> float:
         """The share of a network's correction that is safe to apply, from 0 to 1."""
         gap = self.gap * min(1.0, self.gain)
         for_gap = np.clip((gap - _USELESS_GAP) / (_FULL_GAP - _USELESS_GAP), 0, 1)
-        return float(for_gap * np.clip(self.sharpness / _SOFT_BELOW, 0.15, 1))
+        # In imagery that is nearly as sharp as noise, an error well below the pixels' differences cannot be predicted.
+        for_noise = max((_NOISE_LIKE - self.sharpness) / (_NOISE_LIKE - _SHARP), (self.gap / self.difference) ** 2)
+        return float(for_gap * min(1, for_noise) * np.clip(self.sharpness / _SOFT_BELOW, 0.15, 1))
 
     def as_pass(self) -> Pass:
         gap = self.gap * self.gain
@@ -222,7 +227,8 @@ class JPEG2000(Codec):
         luma = blocks @ _LUMA if len(bands) == 3 else blocks[..., 0]
         first, second = (sum(np.square(np.diff(luma, n, axis)).mean() for axis in (1, 2)) for n in (1, 2))
         # Rounding alone gives the second differences an energy of 1.
-        return Loss(bands, gap, float((second - 1) / first), gain, offset, not np.ptp(blocks, axis=-1).any())
+        sharpness, grey = float((second - 1) / first), not np.ptp(blocks, axis=-1).any()
+        return Loss(bands, gap, sharpness, gain, offset, grey, scaling.neighbour_difference(blocks))
 
     def _first_component(self, window: np.ndarray) -> np.ndarray:
         if window.shape[2] == 1:

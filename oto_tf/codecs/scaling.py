@@ -19,9 +19,14 @@ def scene_blocks(windows: Sequence[np.ndarray]) -> np.ndarray:
     return together[np.ptp(together, axis=(1, 2)).any(axis=-1)]
 
 
+def neighbour_difference(blocks: np.ndarray) -> float:
+    """The mean absolute difference between adjacent pixels."""
+    return float(np.mean([np.abs(np.diff(blocks, axis=axis)).mean() for axis in (1, 2)]))
+
+
 def typical_gain(blocks: np.ndarray) -> float:
     """The factor that gives these blocks a typical contrast."""
-    return _TYPICAL_DIFFERENCE / float(np.mean([np.abs(np.diff(blocks, axis=axis)).mean() for axis in (1, 2)]))
+    return _TYPICAL_DIFFERENCE / neighbour_difference(blocks)
 
 
 def centring_offset(blocks: np.ndarray, gain: float) -> tuple[float, ...]:
