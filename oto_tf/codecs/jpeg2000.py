@@ -12,8 +12,8 @@ from PIL import Image
 from ..errors import ArgumentError
 from . import scaling, wavelet
 from .base import Codec, Pass, check_options
+from .transforms import LUMA
 
-_LUMA = np.array([0.299, 0.587, 0.114], "float32")
 # Below the first gap, rounding to whole levels is most of the error. From the second on, the residual counts in full.
 _USELESS_GAP, _FULL_GAP = 1.5, 4.5
 _SOFT_BELOW = 0.5
@@ -224,7 +224,7 @@ class JPEG2000(Codec):
             offset = scaling.centring_offset(blocks, gain)
         else:
             gain, offset = 1.0, (float(np.iinfo(dtype).min),) * len(bands)
-        luma = blocks @ _LUMA if len(bands) == 3 else blocks[..., 0]
+        luma = blocks @ LUMA if len(bands) == 3 else blocks[..., 0]
         first, second = (sum(np.square(np.diff(luma, n, axis)).mean() for axis in (1, 2)) for n in (1, 2))
         # Rounding alone gives the second differences an energy of 1.
         sharpness, grey = float((second - 1) / first), not np.ptp(blocks, axis=-1).any()
@@ -235,4 +235,4 @@ class JPEG2000(Codec):
             return window[..., 0]
         if self.reversible:
             return (window.astype("int32") @ np.array([1, 2, 1], "int32")) >> 2
-        return window.astype("float32") @ _LUMA
+        return window.astype("float32") @ LUMA

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .jpeg import JPEG, standard_tables
+from .transforms import LUMA, TO_YCC, dct
 
 HIGHEST_QUALITY = 92
 """Above this the steps are so near the rounding that restored pixels still pass for decoded ones."""
 
-_TO_YCC = np.array([[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]], "float32")
 _LARGEST_PATCH, _SMALLEST_PATCH = 80, 48
 _PATCHES_TO_GUESS, _PATCHES_TO_PROVE = 3, 32
 _COEFFICIENTS_TO_RANK = 4000
@@ -105,9 +105,9 @@ def _patches(samples: Sequence[np.ndarray]) -> list[np.ndarray]:
 def _guess_origin(patches: Sequence[np.ndarray]) -> tuple[int, int] | None:
     """The offset at which clearly the most coefficients are zero."""
     pixels = np.stack(patches)[..., :3].astype("float32")
-    luma = pixels @ _TO_YCC[0] if pixels.shape[-1] == 3 else pixels[..., 0]
-    across = sliding_window_view(luma[:, :-1, :-1], 8, axis=2) @ _dct(8).T
-    coefficients = sliding_window_view(across, 8, axis=1) @ _dct(8).T
+    luma = pixels @ LUMA if pixels.shape[-1] == 3 else pixels[..., 0]
+    across = sliding_window_view(luma[:, :-1, :-1], 8, axis=2) @ dct(8).T
+    coefficients = sliding_window_view(across, 8, axis=1) @ dct(8).T
     blocks = coefficients.shape[1] // 8
     zeros = np.count_nonzero((np.abs(coefficients) < 0.75).reshape(-1, 8, blocks, 8, 64), axis=(0, 2, 4))
     row, col = np.unravel_index(zeros.argmax(), zeros.shape)
@@ -124,7 +124,7 @@ def _prove(patches: np.ndarray) -> JPEG | None:
     mode = "grey"
     if bands >= 3 and np.ptp(patches[..., :3], axis=-1).any():
         mode = "rgb"
-        luma = _best_match(_coefficients(blocks[..., :3] @ _TO_YCC[0], blocks[..., :3]))
+        luma = _best_match(_coefficients(blocks[..., :3] @ LUMA, blocks[..., :3]))
         subsampling = _subsampling(patches[..., :3], luma.quality) if luma.proven else None
         # Dull colours coded alone are mostly quantised alike, so they nearly pass for full chroma.
         if subsampling in ("420", "422") or (luma.proven and luma.hit_rate >= match.hit_rate - 0.002):
@@ -146,7 +146,7 @@ def _coefficients(plane: np.ndarray, decoded: np.ndarray) -> np.ndarray:
     """The magnitudes of the 63 AC coefficients of each distinct block that the decoder did not clip."""
     flat = decoded.reshape(len(decoded), -1)
     kept = plane[(flat.min(axis=1) > 0) & (flat.max(axis=1) < 255)]
-    sizes = np.abs(_dct(8) @ kept @ _dct(8).T).reshape(-1, 64)[:, 1:]
+    sizes = np.abs(dct(8) @ kept @ dct(8).T).reshape(-1, 64)[:, 1:]
     # A repeated pattern is one piece of evidence, however often it repeats.
     _, first = np.unique(np.round(sizes @ np.sqrt(np.arange(2, 65)), 1), return_index=True)
     return sizes[np.sort(first)]
@@ -183,7 +183,7 @@ def _distances(sizes: np.ndarray, tables: np.ndarray) -> tuple[np.ndarray, np.nd
 
 def _subsampling(patches: np.ndarray, quality: int) -> str | None:
     """The mode in which coding the chroma once more changes it least, if that is by no more than rounding."""
-    chroma = np.moveaxis(patches @ _TO_YCC[1:].T, -1, 1)
+    chroma = np.moveaxis(patches @ TO_YCC[:, 1:], -1, 1)
     side = chroma.shape[-1] - 8
     luma_table, table = np.array(standard_tables(quality), "float32").reshape(2, 8, 8)
     # IJG libjpeg 9 gives chroma the DC step of luma.
@@ -218,22 +218,15 @@ def _subsampling(patches: np.ndarray, quality: int) -> str | None:
 def _decoder(upsampler: str, length: int) -> tuple[np.ndarray, np.ndarray]:
     """Along one axis, the matrix from stored coefficients to `length` decoded samples, and its inverse."""
     if upsampler == "none":
-        matrix = np.kron(np.eye(length // 8), _dct(8).T)
+        matrix = np.kron(np.eye(length // 8), dct(8).T)
     elif upsampler == "dct":  # IJG libjpeg 7 and later pad the 8 coefficients to 16.
-        matrix = np.kron(np.eye(length // 16), np.sqrt(2) * _dct(16)[:8].T)
+        matrix = np.kron(np.eye(length // 16), np.sqrt(2) * dct(16)[:8].T)
     else:
         halved, _ = _decoder("none", length // 2)
         near = np.arange(length) // 2
         far = np.clip(near + np.tile([-1, 1], length // 2), 0, length // 2 - 1)
         matrix = 0.75 * halved[near] + 0.25 * halved[far] if upsampler == "triangle" else halved[near]
     return matrix.astype("float32"), np.linalg.pinv(matrix).astype("float32")
-
-
-@cache
-def _dct(size: int) -> np.ndarray:
-    frequency, position = np.ogrid[:size, :size]
-    basis = np.cos((2 * position + 1) * frequency * np.pi / (2 * size))
-    return (basis / np.linalg.norm(basis, axis=1, keepdims=True)).astype("float32")
 
 
 @cache
