@@ -110,7 +110,7 @@ def compare(
 
     with open_views(before, after, *([truth] if truth else [])) as views:
         if peak is None:
-            peak = views[2].peak if truth else 1.0
+            peak = views[2].peak(*views[:2]) if truth else 1.0
         survey, scores = _scan(views, block, peak)
         difference, overview = survey.maps()
         hottest = float(np.percentile(difference.compressed(), 99.5) or difference.max()) if survey.changed else 1.0

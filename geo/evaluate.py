@@ -3,6 +3,7 @@
 import itertools
 import math
 import statistics
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,11 +77,14 @@ def evaluate(
     model = choose(model, codec)
     for path in track(find_rasters(data)):
         name = path.name if path == Path(data) else path.relative_to(data).as_posix()
-        with open_views(path, bands=bands) as (view,):
+        recording = warnings.catch_warnings(record=True, action="always", category=UserWarning)
+        with recording as caught, open_views(path, bands=bands) as (view,):
             try:
                 images.append(Change(name, *_score_image(view, codec, model, luma, peak)))
             except ArgumentError as error:
                 raise ArgumentError(f"{name}: {error}") from error
+        for message in dict.fromkeys(str(warning.message) for warning in caught or ()):
+            warnings.warn(f"{name}: {message}", stacklevel=2)
     return Evaluation(images)
 
 
@@ -88,7 +92,7 @@ def _score_image(
     view: View, codec: codecs.Codec, model: Model, luma: bool, peak: float | None
 ) -> list[dict[str, float]]:
     block = codec.block if isinstance(codec, codecs.SPIHT) else None
-    peak = view.peak if peak is None else peak
+    peak = view.peak() if peak is None else peak
     scorers = [metrics.Scorer(view.shape, peak, block or 8, ssim_block=block if luma else None) for _ in range(2)]
     extent, margin = Box.of_shape(view.shape), round_up(model.card.halo + _CONTEXT, max(_CONTEXT, codec.grid))
 

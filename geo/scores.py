@@ -19,7 +19,7 @@ def score(
     Args:
         truth: The original.
         image: The raster to score. Either may be a georeferenced crop of the other.
-        block: PSNR-B's block size. The grid starts at the first pixel of `truth`.
+        block: PSNR-B's block size. The grid starts at the first pixel of the uncropped raster.
         peak: The span of possible values. The default comes from the bit depth of `truth`.
         bands: The bands to score, from 1. The default is all but alpha.
 
@@ -30,7 +30,8 @@ def score(
         >>> score("truth.tif", "ortho.tif")["psnr"]  # doctest: +SKIP
     """
     with open_views(truth, image, bands=bands) as (original, other):
-        scorer = Scorer(original.shape, original.peak if peak is None else peak, block, origin=original.origin)
+        top, left = map(max, original.origin, other.origin)
+        scorer = Scorer(original.shape, original.peak(other) if peak is None else peak, block, origin=(top, left))
         for window in scorer.windows():
             scorer.update(window, original.read(window), other.read(window))
     return scorer.result()

@@ -16,6 +16,7 @@ from oto_tf.metrics import Window, default_peak
 
 from .access import GDAL_ERRORS, cause_of, open_raster, settings
 from .errors import SourceError
+from .raster import BITS_TAG
 from .redaction import redact
 
 Source = str | os.PathLike[str]
@@ -43,13 +44,13 @@ class View:
     def dtype(self) -> np.dtype:
         return np.dtype("uint8" if self._has_palette else self.raster.dtypes[self.indexes[0] - 1])
 
-    @property
-    def peak(self) -> float:
-        """The span of values that the file's bit depth allows."""
-        bits = self.raster.tags(self.indexes[0], ns="IMAGE_STRUCTURE").get("NBITS")
+    def peak(self, *others: "View") -> float:
+        """The span of values that the file's bit depth allows, to score these others against it."""
+        bits = self.raster.tags(self.indexes[0], ns="IMAGE_STRUCTURE").get("NBITS", self.raster.tags().get(BITS_TAG))
         if self.dtype.kind == "f" or self.dtype.itemsize > 2:
             raise SourceError(f"{self.name} holds {self.dtype}, which has no natural peak. Give --peak.")
-        return 2.0 ** int(bits) - 1 if bits and not self._has_palette else default_peak(np.empty(0, self.dtype))
+        of_type = default_peak(np.empty(0, self.dtype), *(other.dtype for other in others))
+        return 2.0 ** int(bits) - 1 if bits and not self._has_palette else of_type
 
     @property
     def _has_palette(self) -> bool:
@@ -83,16 +84,20 @@ def open_views(*sources: Source, bands: Sequence[int] | None = None) -> Iterator
         corners = np.array([_corner(view, views[0]) for view in views])
         start, stop = corners.max(0), (corners + [view.shape for view in views]).min(0)
         if np.any(stop <= start):
-            raise SourceError(f"The rasters do not overlap. Received: {', '.join(map(str, sources))}")
+            raise SourceError(f"The rasters do not overlap. Received: {', '.join(map(redact, sources))}")
         shape, origins = tuple((stop - start).tolist()), (start - corners).tolist()
         yield [replace(view, shape=shape, origin=tuple(origin)) for view, origin in zip(views, origins, strict=True)]
 
 
 def whole_view(raster: rasterio.DatasetReader, bands: Sequence[int] | None) -> View:
     """All of an open raster, in these bands or else all but alpha."""
+    name = redact(raster.name)
     indexes = bands or [band for band in raster.indexes if raster.colorinterp[band - 1] != ColorInterp.alpha]
     if not indexes or not set(indexes) <= set(raster.indexes):
-        raise SourceError(f"{raster.name} has {raster.count} band(s), counted from 1. Received: bands={indexes}")
+        raise SourceError(f"{name} has {raster.count} band(s), counted from 1. Received: bands={indexes}")
+    dtypes = sorted({raster.dtypes[band - 1] for band in indexes})
+    if len(dtypes) > 1 or "complex" in dtypes[0]:
+        raise SourceError(f"{name} must hold real numbers of one data type. Received: {', '.join(dtypes)}")
     return View(raster, tuple(indexes), raster.shape)
 
 
@@ -100,19 +105,17 @@ def _corner(view: View, first: View) -> tuple[int, int]:
     """The (row, column) in the first raster of this one's first pixel."""
     ours, theirs = view.raster, first.raster
     if view.bands != first.bands:
-        raise SourceError(f"{theirs.name} has {first.bands} band(s) to compare, but {ours.name} has {view.bands}.")
-    if (
-        ours.transform.is_identity
-        or theirs.transform.is_identity
-        or (ours.crs and theirs.crs and ours.crs != theirs.crs)
-    ):
+        raise SourceError(f"{first.name} has {first.bands} band(s) to compare, but {view.name} has {view.bands}.")
+    if ours.transform.is_identity or theirs.transform.is_identity:
         if ours.shape == theirs.shape:
             return 0, 0
     else:
         points = np.array([(0, ours.width, 0), (0, 0, ours.height), (1, 1, 1)])
         to_map, first_to_map = (np.reshape(tuple(raster.transform), (3, 3)) for raster in (ours, theirs))
         shifts = (np.linalg.solve(first_to_map, to_map @ points) - points).T
-        if np.allclose(shifts, shifts[0].round(), rtol=0, atol=0.05):
-            return round(shifts[0, 1]), round(shifts[0, 0])
-    sizes = (f"{raster.name} ({raster.width} x {raster.height})" for raster in (theirs, ours))
+        # Formats spell one CRS in different ways, so two may differ if the corners have the same numbers.
+        shift = np.zeros(3) if ours.crs and theirs.crs and ours.crs != theirs.crs else shifts[0].round()
+        if np.allclose(shifts, shift, rtol=0, atol=0.05):
+            return round(shift[1]), round(shift[0])
+    sizes = (f"{redact(raster.name)} ({raster.width} x {raster.height})" for raster in (theirs, ours))
     raise SourceError(f"{' and '.join(sizes)} are not on the same pixel grid.")

@@ -3,18 +3,20 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from . import formulas
 from .errors import ArgumentError
 from .formulas import Array
+from .metrics import default_peak
 
 
 class _ImageMetric(keras.metrics.Mean):
     """The mean over images of a score, as the paper averages them."""
 
-    def __init__(self, peak: float, block: int | None, name: str, dtype: str | None) -> None:
-        formulas.check_settings(peak, block)
+    def __init__(self, peak: float | None, block: int | None, name: str, dtype: str | None) -> None:
+        formulas.check_settings(1 if peak is None else peak, block)
         super().__init__(name=name, dtype=dtype)
         self.peak, self.block = peak, block
         self._direction = "up"  # EarlyStopping and ModelCheckpoint read this in their "auto" mode.
@@ -28,8 +30,9 @@ class _ImageMetric(keras.metrics.Mean):
             sample_weight: One weight for each image.
             mask: True where a sample counts, of shape (batch, height, width) or the images' shape.
         """
-        truth, image = (ops.cast(ops.convert_to_tensor(array), "float32") / self.peak for array in (y_true, y_pred))
-        truth, image = _with_bands(truth), _with_bands(image)
+        truth, image = (_with_bands(ops.convert_to_tensor(array)) for array in (y_true, y_pred))
+        peak = _batch_peak(truth) if self.peak is None else self.peak
+        truth, image = (ops.cast(array, "float32") / peak for array in (truth, image))
         valid = ops.isfinite(truth)
         if mask is not None:
             valid = ops.logical_and(valid, _with_bands(ops.cast(ops.convert_to_tensor(mask), "bool")))
@@ -53,15 +56,16 @@ class PSNR(_ImageMetric):
     """`oto_tf.metrics.psnr`, averaged over images.
 
     Args:
-        peak: The span of possible values. The default suits the 8-bit scale that the networks work on.
+        peak: The span of possible values. By default that of an integer type; for floats it is 1 if no original in
+            the batch passes 2, as for the paper's networks, and otherwise 255, as for the pretrained models.
 
     Example:
-        >>> truth = ops.zeros((2, 16, 16, 1))
+        >>> truth = ops.zeros((2, 16, 16, 1), "uint8")
         >>> round(float(PSNR()(truth, truth + 1)), 2)
         48.13
     """
 
-    def __init__(self, *, peak: float = 255.0, name: str = "psnr", dtype: str | None = None) -> None:
+    def __init__(self, *, peak: float | None = None, name: str = "psnr", dtype: str | None = None) -> None:
         super().__init__(peak, None, name, dtype)
 
     def _score(self, truth: Array, image: Array, valid: Array) -> tuple[Array, Array]:
@@ -75,7 +79,7 @@ class SSIM(_ImageMetric):
 
     Args:
         block: The side of a flat window, in place of the usual 11x11 Gaussian.
-        peak: The span of possible values.
+        peak: As for `PSNR`.
 
     Example:
         >>> truth = ops.ones((2, 16, 16, 1))
@@ -84,7 +88,7 @@ class SSIM(_ImageMetric):
     """
 
     def __init__(
-        self, block: int | None = None, *, peak: float = 255.0, name: str = "ssim", dtype: str | None = None
+        self, block: int | None = None, *, peak: float | None = None, name: str = "ssim", dtype: str | None = None
     ) -> None:
         super().__init__(peak, block, name, dtype)
 
@@ -99,17 +103,19 @@ class PSNRB(_ImageMetric):
 
     Args:
         block: The period of the block grid, which starts at each image's first pixel.
-        peak: The span of possible values.
+        peak: As for `PSNR`.
 
     Example:
-        >>> truth = ops.zeros((2, 16, 16, 1))
+        >>> truth = ops.zeros((2, 16, 16, 1), "uint8")
         >>> round(float(PSNRB()(truth, truth + 1)), 2)
         48.13
     """
 
     block: int
 
-    def __init__(self, block: int = 8, *, peak: float = 255.0, name: str = "psnr_b", dtype: str | None = None) -> None:
+    def __init__(
+        self, block: int = 8, *, peak: float | None = None, name: str = "psnr_b", dtype: str | None = None
+    ) -> None:
         super().__init__(peak, block, name, dtype)
 
     def _score(self, truth: Array, image: Array, valid: Array) -> tuple[Array, Array]:
@@ -118,6 +124,13 @@ class PSNRB(_ImageMetric):
         across, within = formulas.neighbour_steps(ops, image, valid, self.block, sides)
         blocking = formulas.blocking_effect(ops, across, within, self.block, sides)
         return formulas.decibels(ops, formulas.mean(ops, error) + blocking), error[1]
+
+
+def _batch_peak(truth: Array) -> Array:
+    if not keras.backend.is_float_dtype(truth.dtype):
+        return default_peak(np.empty(0, keras.backend.standardize_dtype(truth.dtype)))
+    # A graph cannot refuse by value, as the functions do. Resizing may take an original a little past 1.
+    return ops.where(ops.any(truth > 2), 255.0, 1.0)
 
 
 def _with_bands(batch: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import formulas
+from .arrays import _as_image
 from .errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -82,8 +83,17 @@ def psnr_b(
     return _score("psnr_b", truth, image, peak, mask, block=block)
 
 
-def default_peak(truth: np.ndarray) -> float:
-    """255 for 8-bit integers, 65535 for 16-bit ones, and 1 for floats from 0 to 1. Anything else has no default."""
+def default_peak(truth: np.ndarray, *others: np.dtype) -> float:
+    """255 for 8-bit integers, 65535 for 16-bit ones, and 1 for floats from 0 to 1. Anything else has no default.
+
+    Nor has an original whose images, of the dtypes `others`, are unsigned integers of another depth.
+    """
+    for other in others:
+        if other.kind == "u" and other.itemsize != truth.dtype.itemsize:
+            raise ArgumentError(
+                "The original and the image differ in depth. Convert one, or give the peak if they have one scale. "
+                f"Received: {truth.dtype} and {other}"
+            )
     if truth.dtype.kind in "iu" and truth.dtype.itemsize <= 2:
         return 256.0**truth.dtype.itemsize - 1
     if truth.dtype.kind == "f" and not np.ma.filled((truth < 0) | (truth > 1), False).any():
@@ -198,10 +208,12 @@ def _score(
             "Both images must have one shape, (height, width) or (height, width, bands). "
             f"Received: truth.shape={truth.shape}, image.shape={image.shape}"
         )
+    if name != "psnr":
+        _as_image(truth)  # It refuses bands that come first, as rasterio reads them.
     mask = np.broadcast_to(True, truth.shape) if mask is None else np.asarray(mask)
     if mask.shape not in (truth.shape, truth.shape[:2], (*truth.shape[:2], 1)):
         raise ArgumentError(f"A mask is (height, width) or the images' {truth.shape}. Received: shape={mask.shape}")
-    scorer = Scorer(truth.shape, default_peak(truth) if peak is None else peak, metrics=[name], **settings)
+    scorer = Scorer(truth.shape, default_peak(truth, image.dtype) if peak is None else peak, metrics=[name], **settings)
     for window in scorer.windows():
         scorer.update(window, truth[window], image[window], mask[window])
     return scorer.result()[name]

@@ -154,3 +154,9 @@ def test_no_file_is_replaced_unasked(tmp_path):
     assert page.read_text() == "mine"
     compare(raster, raster, page, overwrite=True)
     assert "a.tif" in page.read_text()
+
+
+def test_a_deeper_original_is_not_scored_against_8_bits(tmp_path):
+    raster, truth = write(tmp_path / "a.tif", scene(8, 8)), write(tmp_path / "b.tif", scene(8, 8) * np.uint16(16))
+    with pytest.raises(OtoError, match="uint16 and uint8"):
+        compare(raster, raster, tmp_path / "page.html", truth=truth)

@@ -71,6 +71,13 @@ def test_nodata_does_not_count(tmp_path):
     assert [image.before, image.after] == by_hand(truth, JPEG(30), mask=truth > 0)
 
 
+def test_an_image_left_as_it_is_gets_one_line(oto, tmp_path):
+    result = oto("evaluate", write(tmp_path / "a.tif", scene(16, 2100)), "--codec", "jpeg:100,mode=444", "--json")
+    (line,) = result.err.splitlines()
+    assert line.startswith("a.tif: The image was left as it is, because")
+    assert json.loads(result.out)["mean"]["gain"]["psnr"] == 0
+
+
 def test_an_image_that_the_codec_cannot_take_is_named(tmp_path):
     write(tmp_path / "deep.tif", scene(16, 16).astype("uint16"))
     with pytest.raises(OtoError, match=r"deep\.tif.*8-bit"):

@@ -5,6 +5,8 @@ import pytest
 from oto_tf import metrics
 from oto_tf.codecs import JPEG
 
+pytestmark = pytest.mark.any_backend
+
 CASES = [
     (metrics.PSNR, metrics.psnr, {}),
     (metrics.SSIM, metrics.ssim, {}),
@@ -36,3 +38,12 @@ def test_metrics_compile_take_any_size_and_survive_saving(tmp_path):
     for name in metrics.METRICS:
         expected = np.mean([getattr(metrics, name)(truth[0], image[0]) for image, truth in pairs])
         assert logs[name] == pytest.approx(expected, rel=2e-4)
+
+
+@pytest.mark.parametrize(("factor", "dtype"), [(1 / 255, "float32"), (1, "float32"), (257, "uint16")])
+def test_the_default_peak_follows_the_scale(factor, dtype):
+    model = keras.Sequential([keras.Input((None, None, 2)), keras.layers.Identity()])
+    model.compile(loss="mse", metrics=[metrics.PSNR()])
+    images, truths = ((array * float(factor)).astype(dtype) for array in (IMAGES, TRUTHS))
+    logs = model.evaluate(images, truths, verbose=0, return_dict=True)
+    assert logs["psnr"] == pytest.approx(np.mean(list(map(metrics.psnr, TRUTHS, IMAGES))), rel=2e-4)

@@ -63,6 +63,13 @@ def test_a_crop_lines_up_by_its_coordinates(tmp_path):
     )
     assert scores["psnr"] == pytest.approx(metrics.psnr(TRUTH[inside], IMAGE[inside]))
     assert scores["psnr_b"] < metrics.psnr_b(TRUTH[inside], IMAGE[inside]) - 0.3
+    cropped_truth = write(tmp_path / "crop.tif", TRUTH[inside], transform=TRANSFORM * Affine.translation(5, 3))
+    assert score(cropped_truth, write(tmp_path / "image.tif", IMAGE)) == scores
+
+
+def test_another_spelling_of_the_crs_lines_up(tmp_path):
+    files = write(tmp_path / "truth.tif", TRUTH), write(tmp_path / "image.tif", IMAGE, crs="EPSG:26911")
+    assert score(*files) == in_memory(TRUTH, IMAGE)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +78,10 @@ def test_a_crop_lines_up_by_its_coordinates(tmp_path):
         (IMAGE, {"transform": TRANSFORM * Affine.translation(0.5, 0)}, "same pixel grid"),
         (IMAGE, {"transform": TRANSFORM * Affine.scale(2)}, "same pixel grid"),
         (IMAGE, {"transform": TRANSFORM * Affine.translation(0, 48)}, "do not overlap"),
+        (IMAGE, {"crs": "EPSG:32612", "transform": TRANSFORM * Affine.translation(8, 0)}, "same pixel grid"),
         (IMAGE[..., :1], {}, "3 band"),
+        (IMAGE * np.uint16(257), {}, "differ in depth"),
+        (IMAGE.astype("complex64"), {}, "real numbers"),
     ],
 )
 def test_rasters_that_do_not_match_are_refused(tmp_path, pixels, options, message):

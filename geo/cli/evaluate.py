@@ -2,6 +2,7 @@
 
 import json
 import math
+import warnings
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +11,7 @@ import typer
 from oto_tf.errors import ArgumentError
 
 from .compare import Peak
+from .messages import printable, say
 
 if TYPE_CHECKING:
     from ..evaluate import Evaluation
@@ -37,7 +39,10 @@ def evaluate(
 
     stderr, parsed = Console(stderr=True), codecs.parse(codec)
     progress = partial(track, description="Evaluating", console=stderr, transient=True, disable=not stderr.is_terminal)
-    result = score_images(data, parsed, model, luma=luma, bands=_parse_bands(bands), peak=peak, track=progress)
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        result = score_images(data, parsed, model, luma=luma, bands=_parse_bands(bands), peak=peak, track=progress)
+    for warning in caught or ():
+        say(str(warning.message))
     if as_json:
         summary = {"mean": _record(result.mean), "worst": _record(result.worst)}
         images = [_record(image) for image in result.images]
@@ -68,8 +73,7 @@ def _table(result: "Evaluation") -> str:
     from ..scores import TITLES
 
     def row(name: str, change: "Change") -> list[str]:
-        printable = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in name)
-        return [printable, *(cell for metric in TITLES for cell in change.cells(metric))]
+        return [printable(name), *(cell for metric in TITLES for cell in change.cells(metric))]
 
     rows = [
         ["", *(cell for title in TITLES.values() for cell in (title, "", ""))],
