@@ -41,3 +41,16 @@ def test_the_share_is_of_energy_and_ignores_the_mean():
     assert high_frequency_share(np.dstack([low, high])) == pytest.approx(1 / 5)
     assert high_frequency_share(low + high, cutoff=0.2) == pytest.approx(0)
     assert np.isnan(high_frequency_share(np.ones((4, 4))))
+
+
+@pytest.mark.parametrize(
+    ("pixels", "message"),
+    [
+        (scene(24, 24) / 255, "not rescaled"),
+        (scene(24, 24) * np.uint16(16), "from 0 to 255"),
+        (scene(24, 24).transpose(2, 0, 1), "Bands come last"),
+    ],
+)
+def test_pixels_that_would_give_meaningless_maps_are_refused(pixels, message):
+    with pytest.raises(OtoError, match=message):
+        feature_maps(oto_tf.OTO("CC", width=2), pixels)
