@@ -1,8 +1,12 @@
 """Reading and writing .keras files."""
 
 import io
+import json
 import tempfile
 import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -32,9 +36,11 @@ def load(model: str | PathLike[str], *, guards: bool = True) -> keras.Model:
         32
     """
     path = locate(model)
-    if not zipfile.is_zipfile(path):
-        raise OtoError(f"{path} is not a .keras model file.")
-    loaded = keras.saving.load_model(path.resolve())
+    content = path.read_bytes()
+    if "card" in _whole_config(content, str(path))["config"]:
+        read_config(io.BytesIO(content), str(path))  # It refuses a newer format.
+    with _as_file(content) as copy:
+        loaded = keras.saving.load_model(copy)
     if not guards and isinstance(loaded, Restorer):
         loaded.guards = False
     return loaded
@@ -55,14 +61,12 @@ def to_bytes(model: keras.Model) -> bytes:
 
 def restorer_from_bytes(content: bytes, *, bfloat16: bool) -> Restorer:
     """Builds a saved model for inference, in bfloat16 if that is asked for and the model tolerates it."""
-    saved = read_config(io.BytesIO(content), "The model")
+    saved = _whole_config(content, "The model")
     kind = keras.saving.get_registered_object(saved["registered_name"])
     network = saved["config"].get("network", saved)["config"]
     network["dtype"] = "mixed_bfloat16" if bfloat16 and getattr(kind, "tolerates_bfloat16", False) else "float32"
     model = kind.from_config(saved["config"])
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.keras")
-        path.write_bytes(content)
+    with _as_file(content) as path:
         model.load_weights(path)
     return as_restorer(model)
 
@@ -72,6 +76,26 @@ def save_compact(model: keras.Model, path: str | PathLike[str]) -> None:
     with zipfile.ZipFile(io.BytesIO(to_bytes(model))) as full, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as out:
         for name in full.namelist():
             out.writestr(name, _halved(full.read(name)) if name == _WEIGHTS else full.read(name))
+
+
+def _whole_config(content: bytes, label: str) -> dict[str, Any]:
+    """The serialised model in a .keras file whose weights pass their checksum."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if archive.testzip() is None:
+                return json.loads(archive.read("config.json"))
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError):
+        pass
+    raise OtoError(f"{label} is not a .keras model file, or is damaged.")
+
+
+@contextmanager
+def _as_file(content: bytes) -> Iterator[Path]:
+    """Keras reads only files, and only those whose names end in .keras."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.keras")
+        path.write_bytes(content)
+        yield path
 
 
 def _halved(weights: bytes) -> bytes:
