@@ -1,5 +1,6 @@
 """The settings of a network, and what follows from them without building it."""
 
+import numbers
 import re
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,11 @@ _PAPER_DEPTHS = {"R": 3, "D": 5, "C": 6, "_": 0}
 
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
+
+
+def check_fusion(fusion: str) -> None:
+    if fusion not in FUSIONS:
+        raise ArgumentError(f"A fusion is one of {', '.join(FUSIONS)}. Received: fusion={fusion!r}")
 
 
 @dataclass(frozen=True)
@@ -56,11 +62,11 @@ class Architecture:
                 "DD, RC, CR, CC, RRR, ...), with _ first to leave the normal scale out (_R), or ARCNN. "
                 f"Received: code={self.code!r}"
             )
-        if self.fusion not in FUSIONS:
-            raise ArgumentError(f"A fusion is one of {', '.join(FUSIONS)}. Received: fusion={self.fusion!r}")
+        check_fusion(self.fusion)
         for name in ("bands", "width"):
-            if not isinstance(value := getattr(self, name), int) or value < 1:
+            if not isinstance(value := getattr(self, name), numbers.Integral) or int(value) < 1:
                 raise ArgumentError(f"{name} is a whole number from 1 up. Received: {name}={value!r}")
+            object.__setattr__(self, name, int(value))
         depths = tuple(self.depths) or tuple(_PAPER_DEPTHS[letter] for letter in self.scales)
         if len(depths) != len(self.scales):
             raise ArgumentError(f"{self.code} needs one depth for each letter. Received: depths={self.depths}")

@@ -84,7 +84,7 @@ def test_a_bad_code_names_the_valid_ones(code):
 
 @pytest.mark.parametrize("shape", [(1, 1, 5), (7, 3, 5), (10, 15, 5)])
 def test_any_size_and_bands(shape):
-    assert run(oto_tf.OTO("RDC", bands=5, width=2), noise(*shape)).shape == shape
+    assert run(oto_tf.OTO("RDC", bands=np.int64(5), width=2), noise(*shape)).shape == shape
 
 
 def test_builds_fits_and_survives_a_round_trip(tmp_path):

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from ..architecture import FUSIONS
+from ..architecture import check_fusion
 from ..errors import ArgumentError
 from .base import Layer, Shape, Tensor, register
 from .units import CnnUnit
@@ -81,8 +81,7 @@ class Fusion(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if fusion not in FUSIONS:
-            raise ArgumentError(f"A fusion is one of {', '.join(FUSIONS)}. Received: fusion={fusion!r}")
+        check_fusion(fusion)
         self.fusion, self.first_alpha, self.learn_alpha = fusion, float(alpha), learn_alpha
         self.kernel_size, self.skip = kernel_size, skip
         if fusion != "sum":
