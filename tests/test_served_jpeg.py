@@ -76,7 +76,8 @@ REFUSED = {
     "empty": (b"", "not a JPEG file"),
     "png": (b"\x89PNG\r\n\x1a\n" + bytes(99), "not a JPEG file"),
     "cut in the header": (PLAIN[:100], "cut short or damaged"),
-    "cut in the scan": (PLAIN[:-400], "Invalid JPEG data"),
+    "cut in the scan": (PLAIN[:-400], "cut short: it has no end marker"),
+    "cut after a thumbnail's end": (inserted(thumbnail())[:-400], "cut short: it has no end marker"),
     "endless segments": (inserted(segment(0xFE, b"") * 3000), "more than 2048 segments"),
     "huge": (
         changed(FRAME + 5, struct.pack(">HH", 60_000, 50_000)),
@@ -146,7 +147,7 @@ def test_rare_subsamplings_take_the_nearest_mode(header, factors, mode):
 @given(at=st.integers(0, SCAN + 4), new=st.binary(min_size=1, max_size=4), keep=st.integers(0, 2 * SCAN))
 def test_a_damaged_header_is_read_or_refused_in_words(header, at, new, keep):
     try:
-        found = header(changed(at, new)[:keep])
+        found = header(changed(at, new)[:keep] + PLAIN[-2:])
     except tf.errors.InvalidArgumentError as error:
         assert "assertion failed" in error.message
     else:

@@ -82,6 +82,9 @@ def read_header(content: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
     tables = tf.where(rgb, tf.reduce_min(steps, axis=0), tf.stack([steps[0], tf.reduce_min(steps[1:], axis=0)]))
     tables = tf.gather(tables, _FROM_ZIGZAG, axis=1)
     content = after(content, tf.reduce_all(tables > 0), "The JPEG header lacks a quantisation table.")
+    scans = tf.strings.substr(content, tf.minimum(header.position, size), size)
+    ends = tf.size(tf.raw_ops.StringSplitV2(input=scans[None], sep=bytes([0xFF, _EOI]), maxsplit=1).values) > 1
+    content = after(content, ends, "The JPEG file is cut short: it has no end marker.")
     return content, {"tables": tf.cast(tables, "float32"), "mode": mode}
 
 
