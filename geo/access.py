@@ -19,8 +19,8 @@ from rasterio._path import _parse_path
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
-from .errors import SourceError
-from .redaction import redact
+from .errors import FileError, NotARasterError, SourceError
+from .redaction import public_name, redact, remember
 
 GDAL_ERRORS = (RasterioError, CPLE_BaseError)
 _SETTINGS = {
@@ -33,6 +33,7 @@ _SETTINGS = {
     "GDAL_HTTP_LOW_SPEED_TIME": "60",
     "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
 }
+_PLAINLY_NOT_VRT = (".tif", ".tiff", ".jpg", ".jp2")
 _CATCHING_WARNINGS = threading.Lock()
 
 
@@ -49,14 +50,33 @@ for _logger in ("rasterio._env", "rasterio._err", "rasterio._base", "rasterio._i
 def gdal_name(source: str | os.PathLike[str]) -> str:
     """The name by which GDAL opens a path or URL, from any working directory."""
     name = os.fspath(source)
+    remember(name)
+    check_name(name)
     if os.path.lexists(name):
         return os.path.abspath(name)  # noqa: PTH100 - sidecars lie beside a link, not beside its target
     return str(_parse_path(name).as_vsi()) if "://" in name else name
 
 
+def check_name(name: str) -> None:
+    """Refuses the names that GDAL cannot take."""
+    if not name:
+        raise FileError("A file's name is empty.")
+    if name.encode(errors="replace").decode() != name:
+        raise SourceError(f"The name {name} is not UTF-8, which GDAL needs. Rename it.")
+
+
 def is_virtual(name: str) -> bool:
     """Whether only GDAL can read this name's bytes: a URL, a bucket, an archive's member."""
     return name.startswith("/vsi")
+
+
+def is_vrt(name: str) -> bool:
+    """Whether a source is a VRT: by its name, or by its first bytes if it is a local file with an unusual one."""
+    suffix = Path(public_name(name)).suffix.lower()
+    if suffix in _PLAINLY_NOT_VRT or not os.path.isfile(name) or not os.access(name, os.R_OK):  # noqa: PTH113
+        return suffix == ".vrt" or name.startswith(("<VRTDataset", "vrt://"))
+    with Path(name).open("rb") as file:
+        return b"<VRTDataset" in file.read(1024)
 
 
 def settings(**more: Any) -> rasterio.Env:
@@ -83,7 +103,7 @@ def cause_of(error: BaseException) -> str:
 def open_raster(source: str | os.PathLike[str], **options: Any) -> DatasetReader:
     """Opens a raster for reading, or says in one line why it cannot."""
     name = gdal_name(source)
-    if name != redact(name):
+    if remember(name):
         # GDAL's own threads have no logger: they would print the URL, secret and all.
         gdal_library().CPLSetErrorHandler(gdal_library().CPLQuietErrorHandler)
     try:
@@ -94,7 +114,7 @@ def open_raster(source: str | os.PathLike[str], **options: Any) -> DatasetReader
     if not is_virtual(name) and "No such file" in cause:
         raise SourceError(f"{source} does not exist.")
     if "not recognized as" in cause:
-        raise SourceError(f"{source} is not a raster that GDAL can read.")
+        raise NotARasterError(f"{source} is not a raster that GDAL can read.")
     raise SourceError(f"{source} cannot be opened; it may be truncated, damaged or out of reach ({cause})")
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from typing import Any
 
 import geopandas
@@ -11,7 +12,8 @@ import rasterio.features
 import shapely
 from affine import Affine
 from pyogrio.errors import DataLayerError, DataSourceError
-from pyproj import Transformer
+from pyproj import CRS, Transformer
+from pyproj.exceptions import ProjError
 from rasterio.transform import array_bounds
 
 from oto_tf.geometry import Box
@@ -40,7 +42,14 @@ class Area:
                 f"{raster.label} has no CRS and map transform, so an area of interest cannot be placed on it."
             )
         frame = shapely.box(0, 0, raster.shape[1], raster.shape[0])
-        placed = _near(polygons, crs, transform, raster.shape).to_crs(crs)
+        try:
+            placed = (
+                polygons if _is_same(polygons.crs, crs) else _near(polygons, crs, transform, raster.shape).to_crs(crs)
+            )
+        except ProjError:
+            raise AreaError(
+                f"The area's CRS, {polygons.crs.name}, cannot be converted to that of {raster.label}."
+            ) from None
         in_pixels = _polygons_of(placed.affine_transform((~transform).to_shapely()))
         self.shape = shapely.union_all(_polygons_of(in_pixels.intersection(frame)).to_numpy())
         if self.shape.area < _TOLERANCE:
@@ -80,6 +89,8 @@ def read_geometries(aoi: Any) -> geopandas.GeoSeries:
         raise AreaError(f"{label} is empty: it has no features with a geometry.")
     if geometries.crs is None:
         raise AreaError(f"{label} has no CRS. Give it one, with a .prj file or set_crs().")
+    if not np.isfinite(shapely.get_coordinates(geometries.to_numpy())).all():
+        raise AreaError(f"{label} has a coordinate that is not a finite number.")
     if (polygons := _polygons_of(geometries)).empty:
         raise AreaError(f"{label} has no polygons, only {', '.join(geometries.geom_type.unique())}. Buffer them first.")
     return polygons
@@ -91,9 +102,15 @@ def _read_file(path: str | os.PathLike[str]) -> Any:
         if len(layers) != 1:
             found = ", ".join(layers) or "none"
             raise AreaError(f"The area of interest {path} must have one layer with geometries. Received: {found}")
-        return geopandas.read_file(path, layer=layers[0], columns=[], on_invalid="fix")
+        # GDAL warns of rings that are not closed, which are repaired here.
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            features = geopandas.read_file(path, layer=layers[0], columns=[], on_invalid="fix")
     except (DataSourceError, DataLayerError) as error:
         raise AreaError(f"The area of interest {path} cannot be read: {str(error).split(';')[0]}") from None
+    # One that cannot be parsed arrives as one that has none.
+    if 0 < (missing := features.geometry.isna().sum()) < len(features):
+        warnings.warn(f"{missing} of the {len(features)} features in {path} have no readable geometry.", stacklevel=1)
+    return features
 
 
 def _polygons_of(geometries: geopandas.GeoSeries) -> geopandas.GeoSeries:
@@ -102,10 +119,14 @@ def _polygons_of(geometries: geopandas.GeoSeries) -> geopandas.GeoSeries:
     return parts[(parts.geom_type == "Polygon") & ~parts.is_empty]
 
 
+def _is_same(first: CRS, second: Any) -> bool:
+    """Formats spell a site grid in different ways, and nothing converts between two, so its name must do."""
+    second = CRS.from_user_input(second)
+    return first == second or (first.is_engineering and second.is_engineering and first.name == second.name)
+
+
 def _near(polygons: geopandas.GeoSeries, crs: Any, transform: Affine, shape: tuple[int, int]) -> geopandas.GeoSeries:
     """The polygons, ready to project: cut to the raster's surroundings, where its CRS holds, with short edges."""
-    if polygons.crs == crs:
-        return polygons
     west, south, east, north = array_bounds(*shape, transform)
     bounds = min(west, east), min(south, north), max(west, east), max(south, north)
     west, south, east, north = Transformer.from_crs(crs, polygons.crs, always_xy=True).transform_bounds(*bounds)

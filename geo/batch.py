@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .errors import DestinationError
 from .folders import find_rasters
-from .redaction import redact
+from .redaction import public_name
 
 
 def pair_up(sources: Sequence[str], folder: Path) -> list[tuple[str, Path]]:
@@ -34,7 +34,7 @@ def pair_up(sources: Sequence[str], folder: Path) -> list[tuple[str, Path]]:
 
 def _named(source: str, results: Path) -> list[tuple[str, Path]]:
     if not Path(source).is_dir():
-        return [(source, Path(posixpath.basename(redact(source).replace(os.sep, "/")) or "raster"))]
+        return [(source, Path(posixpath.basename(public_name(source).replace(os.sep, "/")) or "raster"))]
     files = find_rasters(source)
     if Path(source).resolve() in results.parents:
         files = [file for file in files if results not in file.resolve().parents]

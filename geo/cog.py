@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
-from xml.etree.ElementTree import Element, fromstring, tostring
+from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
 import rasterio.shutil
 from rasterio.enums import ColorInterp
@@ -21,7 +21,7 @@ from .raster import Raster
 
 _TAKE_A_PREDICTOR = ("ZSTD", "DEFLATE", "LZW")
 _ONLY_8_BITS = ("JPEG", "WEBP")
-_DOMAINS_ALWAYS_COPIED = ("", "RPC", "IMD", "COLOR_PROFILE", "xml:XMP")
+_DOMAINS_ALWAYS_COPIED = ("", "RPC", "IMD", "IMAGERY", "COLOR_PROFILE", "xml:XMP")
 _CACHE = 64 * 2**20
 # GDAL would compress the overviews in its temporary file only to decompress them again, which doubles the time.
 _WRITING = {"COG_TMP_COMPRESSION": "NONE", "GTIFF_DIRECT_IO": "YES"}
@@ -97,8 +97,7 @@ def write(vrt: Path, options: Mapping[str, str]) -> Path:
             with settings(**_WRITING), handles.cache_of(_CACHE), open_raster(vrt) as source, _write_errors_raised():
                 domains = "AUTO" if has_band_tags else "YES"
                 rasterio.shutil.copy(source, target, driver="COG", **{"COPY_SRC_MDD": domains, **options})
-            if has_band_tags:
-                _write_sidecar(root, target)
+            _write_sidecar(root, target, with_domains=has_band_tags)
             with target.open("r+b") as file:
                 os.fsync(file.fileno())
             done.set_result(None)
@@ -111,11 +110,21 @@ def write(vrt: Path, options: Mapping[str, str]) -> Path:
     return target
 
 
-def _write_sidecar(root: Element, target: Path) -> None:
-    if unusual := [tags for tags in root.findall("Metadata") if tags.get("domain", "") not in _DOMAINS_ALWAYS_COPIED]:
-        path = target.with_name(f"{target.name}.aux.xml")
-        sidecar = fromstring(path.read_bytes()) if path.exists() else Element("PAMDataset")
-        sidecar.extend(unusual)
+def _write_sidecar(root: Element, target: Path, with_domains: bool) -> None:
+    """Adds to the .aux.xml what the TIFF did not take: unusual metadata domains, and a palette's transparency."""
+
+    def left_out(owner: Element) -> list[Element]:
+        domains = [tags for tags in owner.findall("Metadata") if tags.get("domain", "") not in _DOMAINS_ALWAYS_COPIED]
+        palettes = [table for table in owner.findall("ColorTable") if any(e.get("c4") != "255" for e in table)]
+        return (domains if with_domains else []) + palettes
+
+    path = target.with_name(f"{target.name}.aux.xml")
+    sidecar = fromstring(path.read_bytes()) if path.exists() else Element("PAMDataset")
+    sidecar.extend(left_out(root))
+    for band in root.findall("VRTRasterBand"):
+        if extras := left_out(band):
+            SubElement(sidecar, "PAMRasterBand", band=band.attrib["band"]).extend(extras)
+    if len(sidecar):
         path.write_bytes(tostring(sidecar, encoding="utf-8", xml_declaration=False))
 
 

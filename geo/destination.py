@@ -10,12 +10,14 @@ from rich.filesize import decimal
 
 from oto_tf.geometry import Box
 
+from .access import check_name
 from .errors import DestinationError
 from .job import Job
 
 # Lossless imagery takes about this share of its raw size, and overviews add a third.
 _COMPRESSED_SHARE, _OVERVIEW_SHARE = 0.7, 1 / 3
 _SIDECARS = (".aux.xml", ".ovr", ".msk")
+_OTHER_FORMATS = (".gpkg", ".j2k", ".jp2", ".jpeg", ".jpg", ".mbtiles", ".nc", ".ntf", ".png", ".vrt", ".webp")
 _PROBES = 64
 
 
@@ -38,7 +40,10 @@ def checked(destination: str | os.PathLike[str], overwrite: bool) -> Path:
     name = os.fspath(destination)
     if "://" in name or name.startswith("/vsi"):
         raise DestinationError(f"The destination is a local file; upload it afterwards. Received: {name}")
+    check_name(name)
     path = Path(name)
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise DestinationError(f"The result is a GeoTIFF, so name it .tif, or .zarr for a store. Received: {name}")
     if path.is_dir():
         raise DestinationError(f"{path} is a folder, and the destination must be a file.")
     if not path.parent.is_dir():

@@ -59,12 +59,14 @@ def detect(dataset: DatasetReader) -> Evidence:
             return Evidence(codestream.codec, codestream.origin)
     except jpeg2000_header.HeaderError as error:
         raise SourceError(f"{dataset.name}: {error}") from None
+    if structure.get("SOURCE_COLOR_SPACE") in ("CMYK", "YCbCrK") and "JPEG" in compression:
+        return _no_model("CMYK JPEG")
     try:
         if dataset.driver == "GTiff" and compression in ("JPEG", "YCbCr JPEG"):
             return _tiff(dataset, ycbcr=compression == "YCbCr JPEG")
         if dataset.driver == "JPEG":
             with open_bytes(dataset.name) as file:
-                return _from_headers([jpeg_header.parse(file)], dataset, converts_cmyk=True)
+                return _from_headers([jpeg_header.parse(file)], dataset)
         if dataset.driver == "NITF" and compression == "JPEG":
             return _nitf(dataset)
         if dataset.driver in ("GPKG", "MBTiles") and not is_virtual(dataset.name):
@@ -82,14 +84,12 @@ def _no_model(name: str) -> Evidence:
     return Evidence(reason=f"it is lossy {name}, for which there is no model")
 
 
-def _from_headers(headers: Sequence[JpegHeader], dataset: DatasetReader, converts_cmyk: bool = False) -> Evidence:
+def _from_headers(headers: Sequence[JpegHeader], dataset: DatasetReader) -> Evidence:
     """One codec for a file's streams. Where tables differ it takes the finer steps, which can only do less."""
     first = max(headers, key=lambda header: len(header.sampling))
     headers = [header for header in headers if len(header.sampling) == len(first.sampling)]
     if not all(header.tables for header in headers):
         return Evidence(reason="it is lossless JPEG")
-    if len(first.sampling) == 4 and converts_cmyk:
-        return _no_model("CMYK JPEG")
     if any(header.sampling != first.sampling for header in headers):
         return Evidence(reason="its JPEG tiles differ in their subsampling")
     for length, block in zip(dataset.shape, dataset.block_shapes[0], strict=True):

@@ -9,11 +9,15 @@ class FileError(OtoError):
     """A file cannot be used. The message never holds a URL's secret."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(redact(message))
+        super().__init__(redact(message).encode(errors="backslashreplace").decode())
 
 
 class SourceError(FileError):
     """A source is missing, damaged, not a raster, or past a limit."""
+
+
+class NotARasterError(SourceError):
+    """No driver takes a file for a raster."""
 
 
 class DestinationError(FileError):

@@ -1,10 +1,11 @@
 """Finding the rasters in a folder."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from .access import open_raster
-from .errors import SourceError
+from .errors import NotARasterError, SourceError
 
 # These count without being opened, so that a damaged one is reported by its reader and not passed over.
 _RASTERS = {".bmp", ".j2k", ".jp2", ".jpeg", ".jpg", ".ntf", ".png", ".tif", ".tiff", ".vrt", ".webp"}
@@ -22,19 +23,36 @@ def find_rasters(path: str | os.PathLike[str]) -> list[Path]:
         return [root]
     if not root.is_dir():
         raise SourceError(f"There is no such file or folder. Received: {root}")
-    visible = (file for file in root.rglob("*") if not any(p.startswith(".") for p in file.relative_to(root).parts))
-    rasters = sorted(file for file in visible if file.is_file() and _is_raster(file))
+    rasters = sorted(_rasters_under(root, set()))
     if not rasters:
         raise SourceError(f"The folder holds no image that GDAL can read. Received: {root}")
     return rasters
 
 
+def _rasters_under(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Follows links, but enters each folder once."""
+    seen.add(folder.resolve())
+    try:
+        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    except OSError as error:
+        raise SourceError(f"The folder {folder} cannot be listed: {error.strerror}.") from None
+    for entry in entries:
+        if not entry.is_dir():
+            if _is_raster(entry):
+                yield entry
+        elif entry.resolve() not in seen:
+            yield from _rasters_under(entry, seen)
+
+
 def _is_raster(file: Path) -> bool:
     suffix = file.suffix.lower()
-    if suffix in _RASTERS | _SIDECARS:
+    if suffix in _RASTERS | _SIDECARS or not file.is_file():
         return suffix in _RASTERS
     try:
         with open_raster(file) as raster:
-            return raster.count > 0
-    except SourceError:
+            return bool(raster.count or raster.subdatasets)
+    except NotARasterError:
         return False
+    except SourceError:
+        # A driver knows it but cannot open it, and its reader will say so.
+        return True

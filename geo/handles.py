@@ -4,19 +4,20 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
-from rasterio.env import get_gdal_config, set_gdal_config
+from rasterio.env import Env, get_gdal_config, set_gdal_config
 from rasterio.io import DatasetReader
 
-from .access import open_raster, settings
+from .access import is_vrt, open_raster, settings
 
 _MAX_OPEN = 64
 
 
 @dataclass
 class _Handle:
+    is_vrt: bool
     lock: threading.Lock = field(default_factory=threading.Lock)
     dataset: DatasetReader | None = None
 
@@ -35,12 +36,13 @@ def borrow(name: str, stamp: Hashable) -> Iterator[DatasetReader]:
     GDAL spreads each read over the cores.
     """
     with _lock:
-        handle = _handles.setdefault((name, stamp), _Handle())
+        handle = _handles[name, stamp] = _handles.get((name, stamp)) or _Handle(is_vrt(name))
         _handles.move_to_end((name, stamp))
         if len(_handles) > _MAX_OPEN:
             # It closes when its last borrower lets go.
             _handles.popitem(last=False)
-    with handle.lock, settings():
+    # With threads, GDAL 3.10 reads wrong pixels from a VRT whose sources lie between whole pixels.
+    with handle.lock, settings(), Env(GDAL_NUM_THREADS="1") if handle.is_vrt else nullcontext():
         if handle.dataset is None:
             handle.dataset = open_raster(name)
         try:

@@ -26,6 +26,7 @@ from .inspection import MODEL_TAG, Finding
 from .mosaic import Region
 from .plan import TILE_MULTIPLE, Plan
 from .raster import SWATH, Block, Raster, stamp_of
+from .redaction import public_name
 from .source import RestoredSource
 
 if TYPE_CHECKING:
@@ -142,10 +143,21 @@ class Job:
             "OTO_VERSION": __version__,
         }
 
+    @cached_property
+    def note(self) -> str:
+        """Says so if the file holds more images than the one that GDAL opens."""
+        with self.raster.dataset() as dataset:
+            images = dataset.subdatasets
+        if len(images) < 2:
+            return ""
+        return f"That is the first of {len(images)} images in the file; name the next as {public_name(images[1])}"
+
     @property
     def has_mask(self) -> bool:
         """Whether the result needs a mask: the source has one, or nothing else can mark the outside of the area."""
-        marked = self.raster.alpha_bands or None not in self.raster.nodata
+        # GDAL takes an alpha band for the mask only as the last of two or four.
+        by_alpha = self.raster.count in (2, 4) and self.raster.alpha_bands == [self.raster.count - 1]
+        marked = by_alpha or None not in self.raster.nodata
         return self.raster.has_mask or (self.area is not None and not marked)
 
     @cached_property
@@ -161,13 +173,18 @@ class Job:
     def chunks(self) -> Iterator[Box]:
         """The chunks that may hold data."""
         # A VRT can paint its alpha or mask where no image band has a source.
-        gaps_are_empty = not (self.raster.has_mask or self.raster.alpha_bands)
+        gaps_are_empty = not (self.raster.has_mask or self.raster.alpha_bands or self._hides_nodata())
         covered = np.full(self.plan.grid, not gaps_are_empty)
         for region in self.source.regions_in(self.box.grown(1)):
             covered[self.plan.cells(region.box if region.opaque else region.box.grown(1))] = True
         for chunk in self.plan:
             if covered.flat[self.plan.index(chunk)] and (self.area is None or self.area.touches(chunk)):
                 yield chunk
+
+    def _hides_nodata(self) -> bool:
+        """Whether a VRT fills its gaps with a value that it does not declare."""
+        with self.raster.dataset() as dataset:
+            return dataset.driver == "VRT" and "<HideNoDataValue>" in dataset.tags(ns="xml:VRT")["xml:VRT"]
 
     def restore(self, chunk: Box) -> Block:
         """A chunk as it is written: restored, and masked outside the area."""

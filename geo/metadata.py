@@ -7,15 +7,18 @@ from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
 import rasterio.shutil
 from affine import Affine
+from rasterio.io import DatasetReader
 
 from oto_tf.geometry import Box
 
 from .access import no_georeferencing_warning, open_bytes, settings
 from .job import Job
+from .raster import BITS_TAG
 
 # These describe how the source was stored, or values that restoring changes.
 _STALE_DOMAINS = {"IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "rio_creation_kwds", "rio_overview"}
 _STALE_KEYS = ("STATISTICS_", "TIFFTAG_MINSAMPLEVALUE", "TIFFTAG_MAXSAMPLEVALUE", "OVR_RESAMPLING_ALG")
+_XMP = "xml:XMP"
 _KEPT_IN_DATASET = {"SRS", "GeoTransform", "GCPList", "Metadata", "VRTRasterBand"}
 _KEPT_IN_BAND = {"Description", "NoDataValue", "UnitType", "Offset", "Scale", "ColorInterp", "ColorTable", "Metadata"}
 _KEPT_IN_BAND |= {"CategoryNames", "GDALRasterAttributeTable"}
@@ -29,21 +32,25 @@ def describe(job: Job) -> Element:
     with job.raster.dataset() as dataset:
         with no_georeferencing_warning():
             rasterio.shutil.copy(dataset, name, driver="VRT")
-        domains = {domain: dataset.tags(ns=domain) for domain in dataset.tag_namespaces() if _is_kept(domain)}
+        domains = [_domains(dataset, number) for number in (0, *dataset.indexes)]
+        bits = dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS")
     with open_bytes(name) as file:
-        root = fromstring(file.read().decode(errors="replace"))
+        root = fromstring(file.read().decode(errors="backslashreplace"))
     with settings():
         rasterio.shutil.delete(name, driver="VRT")
 
     _keep(root, _KEPT_IN_DATASET)
     root.attrib = {"rasterYSize": str(job.box.shape[0]), "rasterXSize": str(job.box.shape[1])}
     for band in root.findall("VRTRasterBand"):
-        _keep(band, _KEPT_IN_BAND)
+        hides_nodata = band.findtext("HideNoDataValue", "0") != "0"
+        _keep(band, _KEPT_IN_BAND - {"NoDataValue"} if hides_nodata else _KEPT_IN_BAND)
         band.attrib = {"dataType": band.attrib["dataType"].replace("CInt16", "CFloat32"), "band": band.attrib["band"]}
         if job.raster.driver == "NITF" and (colour := band.find("ColorInterp")) is not None:
             colour.text = _DECODED_COLOURS.get(colour.text or "", colour.text)
-    for domain, tags in {**domains, "": job.tags}.items():
-        _set_tags(root, domain, tags)
+    domains[0][""] = job.tags | ({BITS_TAG: bits} if bits else {})
+    for owner, own_domains in zip((root, *root.findall("VRTRasterBand")), domains, strict=True):
+        for domain, tags in own_domains.items():
+            _set_tags(owner, domain, tags)
     if job.box.corner != (0, 0):
         _move_origin(root, *job.box.corner)
     return root
@@ -65,9 +72,15 @@ def attach(root: Element, pixels: Path, mask: Path | None, boxes: list[Box]) -> 
     return tostring(root, encoding="unicode")
 
 
-def _is_kept(domain: str) -> bool:
-    """Whether a domain of plain tags should be added to those that GDAL copies itself."""
-    return domain not in _STALE_DOMAINS and not domain.startswith(("xml:", "json:"))
+def _domains(dataset: DatasetReader, band: int) -> dict[str, dict[str, str]]:
+    """The tags that GDAL does not copy by itself, of the dataset (0) or a band."""
+    names = [name for name in dataset.tag_namespaces(band) if name not in _STALE_DOMAINS]
+    domains = {name: dataset.tags(band, ns=name) for name in names if not name.startswith(("xml:", "json:"))}
+    if _XMP in names and (packet := dataset.tags(band, ns=_XMP).get(_XMP)):
+        # GDAL joins a key and its value with "=". So the packet passes unparsed, with its own prefixes.
+        key, _, value = packet.partition("=")
+        domains[_XMP] = {key: value}
+    return domains
 
 
 def _keep(parent: Element, tags: set[str]) -> None:

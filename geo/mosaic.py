@@ -2,12 +2,13 @@
 
 import os
 import posixpath
+import re
 from dataclasses import dataclass, replace
 from xml.etree import ElementTree
 
 from oto_tf.geometry import Box, Point
 
-from .access import gdal_name
+from .access import gdal_name, is_virtual, is_vrt
 from .errors import SourceError
 from .limits import MAX_VRT_DEPTH, MAX_VRT_SOURCES
 from .raster import Raster
@@ -73,7 +74,7 @@ def find_regions(raster: Raster, depth: int = 1) -> list[Region]:
     nested: dict[str, list[Region]] = {}
     for region, pairs in shown.items():
         region = replace(region, bands=tuple(dict(pairs).items()))
-        if region.copied and region.name.lower().partition("?")[0].endswith(".vrt"):
+        if region.copied and is_vrt(region.name):
             if region.name not in nested:
                 nested[region.name] = find_regions(Raster.open(region.name), depth + 1)
             inner = list(filter(None, (_seen_through(region, each) for each in nested[region.name])))
@@ -92,9 +93,8 @@ def _region(element: ElementTree.Element, vrt: Raster) -> Region:
     name = "" if file is None else file.text or ""
     if file is not None and file.get("relativeToVRT") == "1" and "://" not in name:
         # GDAL follows a link to a VRT before it looks for the sources.
-        home = os.path.realpath(vrt.name) if vrt.stamp else vrt.name
-        name = posixpath.join(posixpath.dirname(home), name)
-    name = gdal_name(name)
+        name = _beside(vrt.name if is_virtual(vrt.name) else os.path.realpath(vrt.name), name)
+    name = name and gdal_name(name)
     whole = (0.0, 0.0, float(vrt.shape[0]), float(vrt.shape[1]))
     source, target = (_rectangle(element.find(tag)) or whole for tag in ("SrcRect", "DstRect"))
     shift = target[0] - source[0], target[1] - source[1]
@@ -115,6 +115,14 @@ def _region(element: ElementTree.Element, vrt: Raster) -> Region:
     see_through = element.find("NODATA") is not None or element.find("UseMaskBand") is not None
     opaque = copied and not see_through and all(value % 1 == 0 for value in (*source, *target))
     return Region(name, box, (offset[0], offset[1]), (), None if nodata == "nan" else float(nodata), copied, opaque)
+
+
+def _beside(vrt: str, name: str) -> str:
+    """A name that is relative to a VRT. In that of a part, such as `NETCDF:a.nc:band`, only the file moves."""
+    folder = posixpath.dirname(vrt)
+    if part := re.fullmatch(r'([A-Z][A-Z_0-9]+:(?:\d+:)?"?)(.+)', name, re.DOTALL):
+        return part[1] + posixpath.join(folder, part[2])
+    return posixpath.join(folder, name)
 
 
 def _rectangle(element: ElementTree.Element | None) -> tuple[float, ...] | None:

@@ -35,6 +35,7 @@ class Report:
         outcomes: What happened to the source, or to each group of a mosaic's files.
         pixels: How many pixels this run processed.
         resumed: How many chunks an earlier run had finished.
+        note: What else the user should know, as a sentence; usually empty.
         seconds: The time from the first chunk to the whole file.
     """
 
@@ -43,6 +44,7 @@ class Report:
     outcomes: list[Outcome]
     pixels: int
     resumed: int
+    note: str
     seconds: float
 
     @property
@@ -53,7 +55,8 @@ class Report:
     def __str__(self) -> str:
         resumed = f", resumed after {self.resumed:,} chunks" if self.resumed else ""
         size = f"{self.pixels / 1e6:,.{1 if self.pixels > 1e6 else 3}f} Mpx"
-        return f"Wrote {self.destination} ({size} in {self.seconds:.1f} s{resumed}): {summarise(self.outcomes)}."
+        wrote = f"Wrote {self.destination} ({size} in {self.seconds:.1f} s{resumed})"
+        return f"{wrote}: {summarise(self.outcomes)}. {self.note}".rstrip()
 
 
 def restore(
@@ -98,7 +101,9 @@ def restore(
         raise ArgumentError(
             f"Creation options are for a GeoTIFF, not for Zarr. Received: {', '.join(creation_options)}"
         )
-    check_not_a_source(Path(destination), [source])
+    check_not_a_source(
+        Path(destination), [name for name in (source, aoi, model) if isinstance(name, str | os.PathLike)]
+    )
     path = (zarr_output.checked if to_zarr else checked)(destination, overwrite)
     try:
         job = Job(source, model, codec, aoi, chunk)
@@ -129,7 +134,9 @@ def restore(
                 bar.finishing()
                 output.publish(path, overwrite)
             journal.discard(folder)
-        return Report(job.raster.label, path, job.outcomes, pixels, resumed, time.perf_counter() - bar.started)
+        return Report(
+            job.raster.label, path, job.outcomes, pixels, resumed, job.note, time.perf_counter() - bar.started
+        )
     finally:
         handles.forget_all()
 

@@ -17,10 +17,12 @@ from . import handles
 from .access import GDAL_ERRORS, cause_of, gdal_name
 from .errors import SourceError
 from .limits import MAX_BANDS, MAX_PIXELS
-from .redaction import redact
+from .redaction import public_name
 
 SWATH = 4096
 """Tiled rasters are worked through in columns this wide, so that the cache does not grow with their width."""
+BITS_TAG = "SOURCE_NBITS"
+"""Records that the samples use fewer bits than their data type has."""
 _MIN_CACHE, _MAX_CACHE = 64 * 2**20, 4 * 2**30
 
 
@@ -75,7 +77,7 @@ class Raster:
 
     @property
     def label(self) -> str:
-        return redact(self.name).removeprefix("/vsicurl/")
+        return public_name(self.name).removeprefix("/vsicurl/")
 
     @property
     def extent(self) -> Box:

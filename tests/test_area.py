@@ -10,6 +10,7 @@ from scenes import CRS, TRANSFORM, YCBCR, area, gap, read, scene, write
 from oto_tf import OtoError, geo
 from oto_tf.geo.raster import Raster
 
+SITE = 'LOCAL_CS["Quarry",UNIT["metre",1]]'
 TRIANGLE = [(21.2, 13.3), (130.6, 40.1), (60.7, 110.9)]
 
 
@@ -40,12 +41,15 @@ def test_cropped_masked_and_equal_to_the_full_run(name, crs, source, tmp_path):
     assert check(source, aoi, area(TRIANGLE), chunk=32) == (13, 21, 98, 110)
 
 
-@pytest.mark.parametrize("marking", ["nodata", "alpha", "mask"])
+@pytest.mark.parametrize("marking", ["nodata", "alpha", "mask", "fifth band"])
 def test_the_outside_is_marked_as_the_source_marks_it(marking, tmp_path):
-    pixels, half = scene(bands=4 if marking == "alpha" else 3), np.tri(128, 160, dtype=bool)
+    pixels, half = scene(bands={"alpha": 4, "fifth band": 5}.get(marking, 3)), np.tri(128, 160, dtype=bool)
     pixels[..., 3:] = 255 * half[..., None]
-    options = {"nodata": {"nodata": 255}, "alpha": {"alpha": "yes"}, "mask": {"mask": half}}[marking]
-    source = write(tmp_path / "in.tif", pixels, compress="jpeg", **options)
+    options = {"nodata": {"nodata": 255}, "alpha": {"alpha": "yes"}, "mask": {"mask": half}}.get(marking, {})
+    source = write(tmp_path / "in.tif", pixels, compress="jpeg", interleave="band", **options)
+    if marking == "fifth band":
+        with rasterio.open(source, "r+") as raster:
+            raster.colorinterp = [*raster.colorinterp[:4], rasterio.enums.ColorInterp.alpha]
     check(source, area(TRIANGLE), area(TRIANGLE), chunk=16)
 
 
@@ -66,6 +70,17 @@ def test_an_invalid_polygon_is_repaired_and_a_huge_one_is_cut(source):
     assert check(source, world, area([(0, 0), (160, 0), (160, 128), (0, 128)])) == (0, 0, 128, 160)
 
 
+def test_a_site_grid(tmp_path):
+    area(TRIANGLE).set_crs(SITE, allow_override=True).to_file(tmp_path / "pit.gpkg")
+    check(write(tmp_path / "in.tif", scene(), crs=SITE, **YCBCR), tmp_path / "pit.gpkg", area(TRIANGLE))
+
+
+def test_a_feature_without_a_geometry_is_reported(source, tmp_path):
+    geopandas.GeoSeries([*area(TRIANGLE).geometry, None], crs=CRS).to_file(tmp_path / "a.gpkg")
+    with pytest.warns(UserWarning, match="1 of the 2 features"):
+        geo.restore(source, tmp_path / "out.tif", aoi=tmp_path / "a.gpkg")
+
+
 def test_only_touched_chunks_are_read(tmp_path, monkeypatch):
     source, boxes, original = write(tmp_path / "in.tif", scene(640, 640), **YCBCR), [], Raster.read
     monkeypatch.setattr(Raster, "read", lambda raster, box: boxes.append(box) or original(raster, box))
@@ -84,6 +99,8 @@ def test_a_useless_area_names_its_fault(source, tmp_path):
         (good.iloc[:0], "is empty"),
         (good.translate(5000, 0), "does not overlap"),
         (good.set_crs(4326, allow_override=True), "does not overlap.*true CRS"),
+        (area([(0, 0), (9, 0), (0, np.inf)]), "not a finite number"),
+        (good.set_crs(SITE, allow_override=True), "cannot be converted"),
         (good.centroid, "no polygons, only Point"),
         (good.geometry[0], "so that it has a CRS"),
         (tmp_path / "two.gpkg", "one layer.*fields, roads"),

@@ -11,14 +11,15 @@ import time
 from pathlib import Path
 
 import pytest
-import rasterio
-from scenes import YCBCR, gap, read, scene, write
+import rasterio.shutil
+from PIL import Image
+from scenes import YCBCR, area, gap, read, scene, write
 
 from oto_tf import OtoError, geo
 from oto_tf.geo import journal, scratch
 from oto_tf.geo.source import RestoredSource
 
-OTO = [sys.executable, "-c", "from oto_tf.geo.cli import main; main()"]
+OTO = [sys.executable, "-m", "oto_tf.geo"]
 
 
 @pytest.fixture
@@ -61,6 +62,11 @@ def test_bad_sources_and_destinations(oto, source, tmp_path):
     fails(oto("restore", source, tmp_path / "no/out.tif"), "does not exist", out)
     fails(oto("restore", source, "/proc/out.tif"), "Cannot write in the folder /proc", out)
     fails(oto("restore", source, "s3://bucket/out.tif"), "local file", out)
+    fails(oto("restore", "", out), "name is empty", out)
+    fails(oto("restore", tmp_path / "h\udcf6he.tif", out), "not UTF-8", out)
+    fails(oto("restore", source, tmp_path / "h\udcf6he.tif"), "not UTF-8", out)
+    fails(oto("restore", source, tmp_path / "out.jpg"), "is a GeoTIFF", out)
+    fails(oto("restore", source), "Missing argument", out)
     fails(oto("restore", source, out, "--chunk", 0), "from 16 up", out)
     fails(oto("restore", source, out, "--workers", 0), "at least one worker", out)
     fails(oto("restore", tmp_path / "[bold]\x1b[2J.tif", out), "[bold]\\x1b[2J.tif", out)
@@ -176,3 +182,30 @@ def test_a_folder_goes_on_past_a_failure_and_lists_it(oto, tmp_path):
     assert oto("restore", folder, folder / "out", "--resume") == (0, "", "3 files: 0 restored, 3 done before.\n")
     assert "is one of the sources" in oto("restore", folder, folder, "--overwrite").err
     assert "both be written" in oto("restore", folder / "b.tif", folder / "out/b.tif", tmp_path / "other").err
+
+
+def test_a_folder_passes_over_no_raster_in_silence(oto, tmp_path):
+    folder, elsewhere = tmp_path / "in", tmp_path / "elsewhere"
+    for each in (folder, elsewhere):
+        each.mkdir()
+    write(elsewhere / "a.tif", scene(16, 16))
+    (folder / "linked").symlink_to(elsewhere)
+    (elsewhere / "loop").symlink_to(folder)
+    (folder / "dangling.tif").symlink_to("gone.tif")
+    area([(0, 0), (9, 0), (0, 9)]).to_file(folder / "vector.gpkg")
+    for table in ("one", "two"):
+        rasterio.shutil.copy(
+            elsewhere / "a.tif", folder / "two.gpkg", "GPKG", raster_table=table, append_subdataset=True
+        )
+    (folder / "cut.gpkg").write_bytes((folder / "two.gpkg").read_bytes()[:9000])
+    failed = ", ".join(str(folder / name) for name in ("cut.gpkg", "dangling.tif", "two.gpkg"))
+    summary = oto("restore", folder, tmp_path / "out").err.splitlines()[-1]
+    assert summary == f"4 files: 0 restored, 1 unchanged, 3 failed: {failed}"
+
+
+def test_further_images_in_a_file_are_mentioned(oto, tmp_path):
+    page = Image.fromarray(scene(16, 16))
+    page.save(tmp_path / "pages.tif", save_all=True, append_images=[page, page], compression="jpeg")
+    said = oto("restore", tmp_path / "pages.tif", tmp_path / "first.tif").err
+    assert "first of 3 images" in said
+    assert "restored jpeg" in oto("restore", said.split()[-1], tmp_path / "second.tif").err

@@ -119,6 +119,41 @@ def test_a_shift_by_part_of_a_pixel_is_followed(left, tile, tmp_path):
     assert gap(restored(mosaic)[:, shift + 1 : shift + 89], restored(tile)[:, 1:89]) == 0
 
 
+@pytest.mark.parametrize("coding", [YCBCR, {"tiled": True, "compress": "deflate"}])
+def test_a_crop_between_whole_pixels_is_read_alike_in_any_chunk(coding, tmp_path, monkeypatch):
+    file = write(tmp_path / "tile.tif", scene(300, 600), **coding | {"blockxsize": 64, "blockysize": 64})
+    mosaic = vrt(tmp_path / "a.vrt", (280, 590), [(file, 0, 0)])
+    text = mosaic.read_text().replace(
+        '<SrcRect xOff="0" yOff="0" xSize="600" ySize="300"', '<SrcRect xOff="3.4" yOff="9.7" xSize="590" ySize="280"'
+    )
+    mosaic.write_text(text.replace('xSize="600" ySize="300"', 'xSize="590" ySize="280"'))
+    assert gap(read(mosaic), read(file)[10:290, 3:593]) == 0
+    monkeypatch.setenv("GDAL_NUM_THREADS", "2")
+    assert gap(restored(mosaic, chunk=128), restored(file)[10:290, 3:593]) <= 1
+
+
+def test_hidden_nodata_stays_hidden(tile, tmp_path):
+    hidden = "<NoDataValue>100</NoDataValue><HideNoDataValue>1</HideNoDataValue>"
+    mosaic = vrt(tmp_path / "a.vrt", (72, 300), [(tile, 0, 0)], band_extra=hidden)
+    assert gap(restored(mosaic, chunk=96)[:, 90:], read(mosaic)[:, 90:]) == 0
+    with rasterio.open(tmp_path / "out.tif") as result:
+        assert result.nodata is None
+
+
+def test_a_nested_vrt_of_any_name_and_a_relative_part(tile, tmp_path):
+    inner = vrt(tmp_path / "inner.xml", (72, 90), [(tile, 0, 0)])
+    inner.write_text(inner.read_text().replace(">tile.tif", ">GTIFF_DIR:1:tile.tif"))
+    assert gap(restored(vrt(tmp_path / "a.vrt", (72, 90), [(inner, 0, 0)])), restored(tile)) == 0
+
+
+def test_a_thousand_sources(tmp_path):
+    file = write(tmp_path / "small.tif", scene(9, 9, 1), compress="jpeg")
+    places = [(file, 9 * row, 9 * column) for row in range(25) for column in range(40)]
+    assert (
+        gap(restored(vrt(tmp_path / "a.vrt", (225, 360), places, bands=1)), np.tile(restored(file), (25, 40, 1))) == 0
+    )
+
+
 def test_resampled_or_rescaled_sources_pass_through(tile, tmp_path):
     for mosaic in (
         vrt(tmp_path / "a.vrt", (72, 90), [(tile, 0, 0, (1, 2, 3), (36, 45))]),

@@ -1,6 +1,8 @@
 """The result is the same map, whatever the chunks."""
 
 import base64
+import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -77,6 +79,17 @@ def test_bigtiff_is_used_when_it_may_be_needed(tmp_path):
     assert restored(source).read_bytes()[:4] == b"II*\0"
 
 
+def test_memory_does_not_follow_the_raster(tmp_path):
+    pixels = scene(2048, 2048)
+    source = write(tmp_path / "in.tif", pixels, **YCBCR)
+    restored(write(tmp_path / "small.tif", scene(), **YCBCR))
+    tracemalloc.start()
+    restored(source, chunk=256, workers=2)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < pixels.nbytes / 3
+
+
 def test_creation_options(oto, tmp_path):
     source = write(tmp_path / "in.tif", scene(), **YCBCR)
     assert oto("restore", source, tmp_path / "a.tif", "--co", "compress=deflate", "--co", "BLOCKSIZE=128").status == 0
@@ -118,6 +131,31 @@ def test_unusual_domains_need_no_sidecar_without_band_tags(tmp_path):
         raster.update_tags(ns="OWN", KEY="value")
     with rasterio.open(restored(source)) as result:
         assert (result.tags(ns="OWN"), len(result.files)) == ({"KEY": "value"}, 1)
+
+
+def test_xmp_bit_depth_band_domains_and_a_palettes_transparency_survive(tmp_path):
+    packet = '<?xpacket begin=""?><x:xmpmeta xmlns:x="adobe:ns:meta/" xmlns:drone="d" drone:Yaw="+1.5"/>'
+    Image.fromarray(scene(16, 16)).save(tmp_path / "drone.jpg", xmp=packet.encode())
+    with rasterio.open(restored(tmp_path / "drone.jpg")) as result:
+        assert result.tags(ns="xml:XMP") == {"xml:XMP": packet}
+    with rasterio.open(source := write(tmp_path / "in.tif", scene(16, 16).astype("uint16"), nbits=12), "r+") as raster:
+        raster.update_tags(1, PLAIN="1")
+        raster.update_tags(2, ns="OWN", KEY="value")
+    with rasterio.open(restored(source)) as result:
+        assert (result.tags(1), result.tags(2, ns="OWN")) == ({"PLAIN": "1"}, {"KEY": "value"})
+        assert result.tags()["SOURCE_NBITS"] == "12"
+    Image.fromarray(scene(16, 16)).quantize(4).save(tmp_path / "map.png", transparency=bytes([0, 99, 255, 255]))
+    with rasterio.open(restored(tmp_path / "map.png")) as result:
+        assert [result.colormap(1)[index][3] for index in range(3)] == [0, 99, 255]
+
+
+@pytest.mark.parametrize(("name", "profile"), [("a.jpg", {"driver": "JPEG"}), ("a.tif", {"compress": "jpeg"})])
+def test_whole_rows_are_read_from_the_top_down_into_a_cache_that_holds_them(name, profile, tmp_path, monkeypatch):
+    source, tops, original = write(tmp_path / name, scene(96, 4200, 1), **profile), [], Raster.read
+    monkeypatch.setattr(Raster, "read", lambda raster, box: tops.append(box.bottom) or original(raster, box))
+    restored(source, chunk=32, workers=1)
+    assert tops == sorted(tops) and len(tops) > 300
+    assert replace(Raster.open(source), shape=(9, 10**5), block_shape=(1, 10**5)).cache_for(256) >= 640 * 10**5
 
 
 def test_gcps_and_the_icc_profile_survive(tmp_path):

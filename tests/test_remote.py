@@ -18,7 +18,7 @@ import http.server, pathlib, re
 class Ranges(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         name, _, query = self.path[1:].partition("?")
-        if query != "sig={SECRET}&x=1" or not pathlib.Path(name).is_file():
+        if "{SECRET}" not in query or not pathlib.Path(name).is_file():
             return self.send_error(403 if "{SECRET}" not in query else 404)
         data = pathlib.Path(name).read_bytes()
         wanted = re.match(r"bytes=(\\d+)-(\\d+)", self.headers.get("Range", ""))
@@ -59,6 +59,17 @@ def test_a_url_gives_the_local_result_and_keeps_its_secret(name, profile, signed
     assert gap(read(tmp_path / "out/a.tif"), read(local.destination)) == 0
     assert SECRET not in repr(results) + caplog.text
     assert SECRET.encode() not in (tmp_path / "out/a.tif").read_bytes()
+
+
+@pytest.mark.parametrize("query", ["sig=x/{}", "name*=UTF-8''a.tif&sig={}", "a=b c&sig={}"])
+def test_any_query_is_cut(query, signed, oto, tmp_path):
+    good = write(tmp_path / "good.tif", scene(16, 16))
+    for name in ("bad.tif", "worse"):
+        (tmp_path / name).write_bytes(good.read_bytes()[:20])
+    urls = [f"{signed(name).partition('?')[0]}?{query.format(SECRET)}" for name in ("good.tif", "bad.tif", "worse")]
+    results = [oto("restore", *urls, tmp_path / "out"), oto("info", urls[0]), oto("info", *urls)]
+    assert [result.status for result in results[::2]] == [1, 2]
+    assert SECRET not in repr([results, *(tmp_path / "out").iterdir()])
 
 
 def test_an_area_fetches_only_its_ranges(signed, tmp_path):

@@ -1,8 +1,6 @@
 """The `oto` command. Each command's module imports what is slow only when it runs."""
 
-import os
 import signal
-import sys
 from collections.abc import Sequence
 
 import typer
@@ -10,6 +8,7 @@ import typer
 from oto_tf import __version__
 from oto_tf.errors import OtoError
 
+from ..redaction import remember
 from .compare import compare
 from .demo import demo
 from .evaluate import evaluate
@@ -19,7 +18,9 @@ from .messages import say, with_notes
 from .restore import restore
 from .train import train
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+)
 app.command()(restore)
 app.command()(info)
 app.command()(demo)
@@ -44,30 +45,21 @@ def _options(
 
 def run(arguments: Sequence[str]) -> int:
     """Runs one command line and returns its exit status. What a user can mend is one line, with no traceback."""
+    for argument in arguments:
+        remember(argument)
+    command = typer.main.get_command(app)
     try:
-        app(list(arguments), prog_name="oto")
-    except SystemExit as stop:
-        if interrupt := _interrupt_behind(stop):
-            say(with_notes("Interrupted.", interrupt))
-        return int(stop.code or 0)
+        with command.make_context("oto", list(arguments) or ["--help"]) as context:
+            command.invoke(context)
+    except typer.Exit as stop:
+        return stop.exit_code
+    except KeyboardInterrupt as interrupt:
+        say(with_notes("Interrupted.", interrupt))
+        return 128 + signal.SIGINT
+    except typer.TyperException as error:
+        say(f"Error: {error.format_message()} (see --help)")
+        return 2
     except (OtoError, OSError) as error:
         say(with_notes(f"Error: {error}", error))
         return 1
     return 0
-
-
-def _interrupt_behind(error: BaseException | None) -> KeyboardInterrupt | None:
-    """Typer turns Ctrl-C into a silent exit."""
-    while error is not None and not isinstance(error, KeyboardInterrupt):
-        error = error.__context__
-    return error
-
-
-def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    status = run(sys.argv[1:])
-    if status == 128 + signal.SIGINT:
-        # A thread may still be inside GDAL or TensorFlow, which would crash an orderly shutdown.
-        sys.stderr.flush()
-        os._exit(status)
-    sys.exit(status)

@@ -39,6 +39,7 @@ def info(
         "dtype": raster.dtype.name,
         "action": "restore" if job.models else "copy",
         "summary": summarise(job.outcomes, planned=True),
+        "note": job.note,
         "regions": [asdict(outcome) for outcome in job.outcomes],
         "halo": max((each.card.halo for each in job.models), default=0),
         "chunk": job.plan.chunk,
@@ -61,7 +62,7 @@ def _lines(facts: dict[str, Any]) -> list[str]:
         found = f"{region['codec']}, from the {region['basis']}" if region["codec"] else "none that a model restores"
         files = f"{region['files']:,} sources: " if facts["driver"] == "VRT" else ""
         rows.append(("Codec", files + found.replace("from the given", "as given")))
-    rows.append(("Plan", facts["summary"]))
+    rows.append(("Plan", ". ".join(filter(None, (facts["summary"], facts["note"])))))
     rows.append(("Chunks", "{chunks:,} of {chunk[1]} x {chunk[0]} px, with a halo of {halo} px".format(**facts)))
     if work := facts["multiply_adds"]:
         slow, fast = (work / speed for speed in _CORE_SPEEDS)

@@ -31,6 +31,8 @@ def restore(
 
     from .. import pipeline, zarr_output
 
+    if "" in (*sources, destination):
+        raise ArgumentError("A file's name is empty.")
     if bad := [option for option in co or () if "=" not in option]:
         raise ArgumentError(f"A creation option is KEY=VALUE. Received: {bad[0]}")
     options: dict[str, Any] = {

@@ -1,0 +1,30 @@
+"""The `oto` process: its signals and its exit."""
+
+import os
+import signal
+import sys
+import warnings
+
+_INTERRUPTED = 128 + signal.SIGINT
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        from .cli import run
+        from .cli.messages import say
+
+        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+        status = run(sys.argv[1:])
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        status = _INTERRUPTED
+    if status == _INTERRUPTED:
+        # A thread may still be inside GDAL or TensorFlow, which would crash an orderly shutdown.
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()
