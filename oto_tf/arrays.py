@@ -38,7 +38,7 @@ def restore(pixels: Any, codec: Codec | str, model: Any = "fast", *, valid: Any 
         (20, 30, 3)
     """
     codec = parse(codec)
-    image = _as_image(pixels)
+    image = as_image(pixels)
     known = _known(pixels, image, valid)
     check_values(image if known is None else image[np.broadcast_to(known, image.shape)], codec)
 
@@ -93,7 +93,7 @@ def check_values(values: np.ndarray, codec: Codec) -> None:
         )
 
 
-def _as_image(pixels: Any) -> np.ndarray:
+def as_image(pixels: Any) -> np.ndarray:
     image = np.asarray(pixels)
     if image.ndim not in (2, 3) or not image.size or image.dtype.kind not in "uif":
         raise ArgumentError(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import ops
 
-from .arrays import _as_image, check_values
+from .arrays import as_image, check_values
 from .codecs import JPEG, Codec, parse
 from .codecs.base import Pass
 from .errors import ArgumentError
@@ -47,7 +47,7 @@ def feature_maps(
     fusion = next((layer for layer in restorer.network.layers if layer.name == f"fusion{scale}"), None)
     if fusion is None or fusion.fusion != "nonlinear":
         raise ArgumentError(f"{restorer.name} has no nonlinear fusion at this scale. Received: scale={scale}")
-    image = _as_image(pixels)
+    image = as_image(pixels)
     # With no codec to measure them by, the values must be on the 8-bit scale.
     check_values(image, JPEG() if codec is None else parse(codec))
     step = _first_pass(restorer, image, codec)

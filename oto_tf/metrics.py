@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import formulas
-from .arrays import _as_image
+from .arrays import as_image
 from .errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -209,7 +209,7 @@ def _score(
             f"Received: truth.shape={truth.shape}, image.shape={image.shape}"
         )
     if name != "psnr":
-        _as_image(truth)  # It refuses bands that come first, as rasterio reads them.
+        as_image(truth)  # It refuses bands that come first, as rasterio reads them.
     mask = np.broadcast_to(True, truth.shape) if mask is None else np.asarray(mask)
     if mask.shape not in (truth.shape, truth.shape[:2], (*truth.shape[:2], 1)):
         raise ArgumentError(f"A mask is (height, width) or the images' {truth.shape}. Received: shape={mask.shape}")

@@ -82,7 +82,8 @@ def locate(model: str | os.PathLike[str]) -> Path:
         return _WEIGHTS / f"{model}.keras"
     if not Path(model).is_file():
         raise ArgumentError(
-            f"A model is one of {', '.join(pretrained_names())}, or an existing .keras file. Received: {model}"
+            f"A model is one of {', '.join(pretrained_names())}, an existing .keras file, or grpc://HOST:PORT/NAME. "
+            f"Received: {model}"
         )
     return Path(model)
 

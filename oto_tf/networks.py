@@ -64,13 +64,16 @@ class Network(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         config = {"name": self.name, "trainable": self.trainable, "dtype": self.precision}
+        if frozen := [layer.name for layer in self.layers if layer.weights and not layer.trainable]:
+            config["frozen"] = frozen
         return config | {"architecture": asdict(self.architecture), "card": asdict(self.card)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Network":
         network = cls(Architecture(**config["architecture"]), dtype=config["dtype"], name=config["name"])
-        if not config["trainable"]:
-            network.trainable = False
+        network.trainable = config["trainable"]
+        for layer in network.layers:
+            layer.trainable = layer.name not in config.get("frozen", ())
         return network
 
 

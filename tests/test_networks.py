@@ -101,6 +101,15 @@ def test_builds_fits_and_survives_a_round_trip(tmp_path):
     assert model.alpha != 1
 
 
+def test_frozen_layers_stay_frozen_in_a_file(tmp_path):
+    model = oto_tf.OTO("CC", width=2, learn_alpha=False)
+    model.get_layer("stem").trainable = False
+    model.save(tmp_path / "frozen.keras")
+    loaded = oto_tf.load(tmp_path / "frozen.keras")
+    assert [weight.trainable for weight in loaded.weights] == [weight.trainable for weight in model.weights]
+    assert len(loaded.non_trainable_weights) == 3
+
+
 def test_alpha_reads_back():
     frozen = oto_tf.OTO("RCC", width=2, fusion="linear", alpha=0.125, learn_alpha=False)
     assert frozen.alphas == [0.125, 0.125]

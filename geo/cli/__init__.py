@@ -20,6 +20,7 @@ from .train import train
 
 app = typer.Typer(
     add_completion=False,
+    rich_markup_mode=None,
 )
 app.command()(restore)
 app.command()(info)

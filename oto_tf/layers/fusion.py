@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-from keras import ops
 
 from ..architecture import check_fusion
 from ..errors import ArgumentError
@@ -22,7 +21,7 @@ class Scale(Layer):
 
     Example:
         >>> layer = Scale(0.5)
-        >>> float(layer(ops.ones((1, 1)))[0, 0]), layer.alpha
+        >>> float(layer(keras.ops.ones((1, 1)))[0, 0]), layer.alpha
         (0.5, 0.5)
     """
 
@@ -42,7 +41,7 @@ class Scale(Layer):
         return float(self.factor.numpy())
 
     def call(self, inputs: Tensor) -> Tensor:
-        return inputs * (self.factor if self.learn_alpha else ops.stop_gradient(self.factor))
+        return inputs * self.factor
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
@@ -64,7 +63,7 @@ class Fusion(Layer):
         skip: Whether `n1` is also added to the nonlinear fusion.
 
     Example:
-        >>> x = ops.ones((1, 4, 4, 8))
+        >>> x = keras.ops.ones((1, 4, 4, 8))
         >>> float(Fusion("linear", alpha=0.5)([x, x])[0, 0, 0, 0])
         1.5
     """

@@ -3,12 +3,11 @@
 import numpy as np
 from keras import ops
 
+from ..codecs.transforms import dct
 from .base import Layer, Shape, Tensor, register, with_channels
 from .reshaping import block_matrix, depth_to_space, space_to_depth
 
-_FREQUENCIES, _POSITIONS = np.ogrid[:8, :8]
-_DCT = np.cos(np.pi * _FREQUENCIES * (_POSITIONS + 0.5) / 8) * np.where(_FREQUENCIES, 0.5, 8**-0.5)
-BLOCK_DCT = np.kron(_DCT, _DCT).astype("float32")
+BLOCK_DCT = np.kron(dct(8), dct(8))
 """The orthonormal DCT of a flattened 8x8 block, as (coefficient, pixel)."""
 
 

@@ -11,14 +11,13 @@ from keras import ops
 
 from ..architecture import round_up
 from ..card import ModelCard
+from ..codecs.transforms import TO_YCC
 from ..layers.base import Tensor
 from ..layers.reshaping import crop_like, pad_to_multiple
 
 if TYPE_CHECKING:
     from ..networks import Network
 
-TO_YCC = np.array([[0.299, -0.168736, 0.5], [0.587, -0.331264, -0.418688], [0.114, 0.5, -0.081312]], "float32")
-"""JPEG's colour transform for row vectors: `rgb @ TO_YCC`."""
 FROM_YCC = np.linalg.inv(TO_YCC.astype("float64")).astype("float32")
 
 
