@@ -107,7 +107,7 @@ def test_frozen_layers_stay_frozen_in_a_file(tmp_path):
     model.save(tmp_path / "frozen.keras")
     loaded = oto_tf.load(tmp_path / "frozen.keras")
     assert [weight.trainable for weight in loaded.weights] == [weight.trainable for weight in model.weights]
-    assert len(loaded.non_trainable_weights) == 3
+    assert not loaded.get_layer("stem").trainable_weights and loaded.get_layer("head").trainable_weights
 
 
 def test_alpha_reads_back():
