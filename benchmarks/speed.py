@@ -146,6 +146,16 @@ def _decode(path: Path) -> np.ndarray:
         return raster.read()
 
 
+def training_rate(data: Path, folder: Path) -> float:
+    """Patch pixels a second that `oto train --arch fast --codec jpeg` learns from, once its graph is traced."""
+    target, batch, patch = folder / "trained.keras", 8, 96
+    options = f"--codec jpeg --minutes 0.5 --batch {batch} --patch {patch} --overwrite --quiet".split()
+    if oto(["train", str(data / "train"), str(target), *options]):
+        raise SystemExit(1)
+    log = np.genfromtxt(f"{target}.csv", delimiter=",", names=True)[3:-1]
+    return float(batch * patch**2 * np.ptp(log["step"]) / np.ptp(log["seconds"]))
+
+
 def start_ups(small: Bench) -> Iterator[tuple[str, list[Any]]]:
     command = Path(sys.executable).with_name("oto")
     yield "`oto --help`", [command, "--help"]
@@ -198,6 +208,9 @@ def main() -> None:
         ratios = f"{rate / spp:.2f} | {rate / dncnn:.1f} | {rate / alone['jpeg-fast']:.0%} | {rate / tiled:.0%}"
         print(f"| {name} | {little / 1e6:.2f} | {rate / 1e6:.2f} | {ratios} |", flush=True)
 
+    if any(word in "training" for word in options.only):
+        rate = training_rate(options.data, options.work)
+        print(f"\nTraining `fast`: {rate / 1e6:.2f} Mpx/s, or {alone['jpeg-fast'] / rate:.1f} times the network alone")
     if any(word in "start-up" for word in options.only):
         print("\n| Start-up | Seconds |\n|---|---|")
         for name, command in start_ups(small):

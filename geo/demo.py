@@ -12,7 +12,7 @@ from oto_tf.metrics import psnr
 from .pipeline import restore
 from .raster import Raster
 
-_CROP, _ZOOM, _CAPTION, _GUTTER = np.s_[215:311, 96:192], 4, 32, 8
+_CROP, _ZOOM, _CAPTION, _GUTTER = np.s_[262:358, 76:172], 4, 32, 8
 
 
 def run_demo(folder: Path, quality: int, model: str) -> tuple[float, float, Path]:
