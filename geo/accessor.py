@@ -67,8 +67,8 @@ class DatasetAccessor:
         source, dimensions and dtype are the bands of one image, in order.
 
         Args:
-            variables: Which are imagery. The default is those that were read from a file; if none was, those with
-                a band dimension; if none has one, all that have both spatial dimensions.
+            variables: Which are imagery. The default is those with a band dimension, and those that were read from
+                a file unless `codec` is given too; if there are none, all that have both spatial dimensions.
 
         Example:
             >>> bands = rioxarray.open_rasterio("ortho.tif", band_as_variable=True)  # doctest: +SKIP

@@ -61,10 +61,15 @@ def restore_array(array: xarray.DataArray, request: Request) -> xarray.DataArray
 
 def restore_dataset(dataset: xarray.Dataset, request: Request, names: Sequence[Hashable] | None) -> xarray.Dataset:
     images: dict[Hashable, list[Hashable]] = {}
-    for name in _imagery(dataset, names):
+    for name in _imagery(dataset, names, request):
         array = dataset[name]
         alike = array.dims, array.dtype, _source_of(array), str(array.rio.nodata)
         images.setdefault(name if _has_bands(array) else alike, []).append(name)
+    if names is None and request.codec and len(images) > 1 and not any(name in dataset for name in images):
+        raise ArgumentError(
+            f"The variables differ in source, dtype or dimensions, so codec= may not fit all of them. "
+            f"Say which are imagery with variables=. Received: {list(images.values())}"
+        )
     result = dataset.copy()
     for members in images.values():
         first = dataset[members[0]]
@@ -161,7 +166,7 @@ def _band_dim(array: xarray.DataArray, spatial: tuple[Hashable, Hashable]) -> Ha
     return "band"
 
 
-def _imagery(dataset: xarray.Dataset, names: Sequence[Hashable] | None) -> list[Hashable]:
+def _imagery(dataset: xarray.Dataset, names: Sequence[Hashable] | None, request: Request) -> list[Hashable]:
     if names is not None:
         asked: list[Hashable] = [names] if isinstance(names, str) else list(names)
         if unknown := [name for name in asked if name not in dataset.data_vars]:
@@ -171,8 +176,11 @@ def _imagery(dataset: xarray.Dataset, names: Sequence[Hashable] | None) -> list[
     arrays = {name: a for name, a in dataset.data_vars.items() if spatial <= set(a.dims) and a.dtype.kind in "uif"}
     if not arrays:
         raise ArgumentError(f"No variable is an image. Received: {list(dataset.data_vars)}")
-    from_files = [name for name, array in arrays.items() if "source" in array.encoding]
-    return from_files or [name for name, array in arrays.items() if _has_bands(array)] or list(arrays)
+    banded = [name for name, array in arrays.items() if _has_bands(array)]
+    # Heights and labels come from files too. Their file says to leave them alone, but a given codec would not.
+    if request.codec:
+        return banded or list(arrays)
+    return [name for name, array in arrays.items() if name in banded or "source" in array.encoding] or list(arrays)
 
 
 def _like(array: xarray.DataArray, data: dask.array.Array) -> xarray.DataArray:

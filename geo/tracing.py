@@ -84,6 +84,11 @@ class Window:
             blank |= np.isnan(values)
         return same, ~(same | blank)
 
+    def fits(self, values: np.ndarray, stored: np.ndarray) -> np.ndarray:
+        """For each band of (..., band, y, x) values, which bands of the file's (y, x, band) pixels it could be."""
+        others = (*range(values.ndim - 3), -2, -1)
+        return np.stack([~self.differences(values, band)[1].any(others) for band in stored.transpose(2, 0, 1)], 1)
+
 
 def has_nodata_of(raster: Raster, image: xarray.DataArray) -> bool:
     """Whether the array marks nothing as missing that the file does not."""
@@ -135,18 +140,20 @@ def trace(raster: Raster, image: xarray.DataArray) -> Window:
         part = Box(0, 0, _SAMPLE_SIDE, _SAMPLE_SIDE).moved(window.box.top, window.box.left)
         part = part.moved(int(down * height), int(across * width)) & window.box
         values = variable[..., *part.within(window.box)].isel(ends).to_numpy()
-        for band, stored in enumerate(read_stored(raster, part).pixels.transpose(2, 0, 1)):
-            edited = window.differences(values, stored)[1]
-            fits[:, band] &= ~edited.any(axis=(*range(values.ndim - 3), -2, -1))
-        if not fits.any(axis=1).all():
-            raise _edited(raster)
-        if (fits.sum(axis=1) == 1).all() and len(np.unique(values)) > 2:
+        fits &= window.fits(values, read_stored(raster, part).pixels)
+        if (fits.sum(axis=1) <= 1).all() and len(np.unique(values)) > 2:
             break
     labels = image[image.dims[-3]].to_numpy()
     numbered = image.dims[-3] in image.coords and labels.dtype.kind in "iu"
     hints = labels - 1 if numbered else np.arange(len(labels))
-    bands = (hint if hint in np.flatnonzero(row) else row.argmax() for hint, row in zip(hints, fits, strict=True))
-    return replace(window, bands=tuple(map(int, bands)))
+    return replace(window, bands=_bands(raster, fits, hints))
+
+
+def _bands(raster: Raster, fits: np.ndarray, hints: Any) -> tuple[int, ...]:
+    """The file's band for each of the array's: the hinted one, if it fits."""
+    if not fits.any(axis=1).all():
+        raise _edited(raster)
+    return tuple(int(h if h in np.flatnonzero(row) else row.argmax()) for h, row in zip(hints, fits, strict=True))
 
 
 @dataclass(frozen=True)
@@ -162,22 +169,22 @@ def _restore_chunk(values: np.ndarray, swap: _Swap, block_id: tuple[int, ...] = 
     source, raster, window = swap.source, swap.source.raster, swap.window
     corner = (int(starts[index]) for starts, index in zip(swap.starts, block_id[-2:], strict=True))
     box = Box.of_shape(values.shape[-2:]).moved(*corner)
-    stored = read_stored(raster, box).pixels[..., window.bands]
-    same, edited = window.differences(values, stored.transpose(2, 0, 1))
+    pixels, bands = read_stored(raster, box).pixels, window.bands
+    same, edited = window.differences(values, pixels[..., bands].transpose(2, 0, 1))
     if edited.any():
-        raise _edited(raster)
+        # Samples that were blank or grey could not tell the bands apart.
+        bands = _bands(raster, window.fits(values, pixels), bands)
+        same = values == pixels[..., bands].transpose(2, 0, 1)
     if not same.all():
         # In a pixel that was clipped away, a band may equal the file's by chance.
         same &= (same & (values != window.fill)).any(axis=-3, keepdims=True) | same.all(axis=-3, keepdims=True)
     if not same.any():
         return values
-    restored = read_restored(source, box).pixels[..., window.bands]
+    restored = read_restored(source, box).pixels[..., bands]
     if window.nodata:
         same &= values != window.fill
-        marked = replace(
-            raster, colours=raster.colours[:1] * len(window.bands), nodata=(window.fill,) * len(window.bands)
-        )
-        restored = off_nodata(marked, restored, stored)
+        marked = replace(raster, colours=raster.colours[:1] * len(bands), nodata=(window.fill,) * len(bands))
+        restored = off_nodata(marked, restored, pixels[..., bands])
     restored = restored.transpose(2, 0, 1)
     if values.dtype.kind != "f" and not np.can_cast(restored.dtype, values.dtype):
         restored = restored.clip(np.iinfo(values.dtype).min, np.iinfo(values.dtype).max)

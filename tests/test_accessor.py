@@ -128,10 +128,22 @@ def test_layouts(layout, ortho, expected):
 def test_a_clipped_array_is_restored_inside_and_left_outside(masked, ortho, expected):
     disc = geopandas.GeoSeries([shapely.Point(TRANSFORM * (101, 77)).buffer(25)], crs=CRS)
     array = rioxarray.open_rasterio(ortho, masked=masked)
-    result = array.rio.clip(disc).oto.restore().values
+    clipped = array.rio.clip(disc)
+    result = clipped.oto.restore().values
     wanted = array.copy(data=expected.astype(array.dtype)).rio.clip(disc).values
+    # Newer versions of rioxarray declare 255 as the nodata value here, and so mask what is saturated.
+    wanted = np.where(clipped == clipped.rio.nodata, clipped, wanted)
     np.testing.assert_allclose(result.astype(float), wanted, atol=1)
-    assert not np.nan_to_num(result[:, 0, 0]).any()
+    np.testing.assert_array_equal(result[:, 0, 0], clipped[:, 0, 0])
+
+
+def test_bands_without_numbers_are_found_where_the_samples_are_blank(tmp_path):
+    pixels = np.zeros((400, 400, 3), "uint8")
+    pixels[10:60, 150:230] = scene(50, 80)
+    path = write(tmp_path / "island.tif", pixels, **Q30)
+    wanted, named = restored_file(path), geo.open(path).assign_coords(band=["r", "g", "b"])
+    assert gap(named.sel(band=["b", "g", "r"]).oto.restore().values, wanted[::-1]) <= 1
+    assert gap(rioxarray.open_rasterio(path, band_as_variable=True).band_2.oto.restore().values, wanted[1]) <= 1
 
 
 def test_what_the_user_masked_stays_masked(ortho, expected):
@@ -257,6 +269,20 @@ def test_a_dataset_has_its_imagery_restored_and_the_rest_kept(ortho, expected):
     xarray.testing.assert_identical(result.drop_vars("image"), dataset.drop_vars("image"))
     with pytest.raises(oto_tf.OtoError, match=r"classes: .*variables="):
         dataset.oto.restore(variables=["image", "classes"])
+
+
+def test_a_dataset_has_no_image_skipped_and_no_labels_restored(ortho, expected, tmp_path):
+    image = geo.open(ortho)
+    labels = rioxarray.open_rasterio(write(tmp_path / "labels.tif", scene(150, 200, 1) // 50)).squeeze(drop=True)
+    dataset = xarray.Dataset({"image": image, "floats": image.astype("float32"), "labels": labels})
+    with pytest.warns(UserWarning, match=r"labels\.tif was left as it is"):
+        results = dataset.oto.restore().compute(), dataset.oto.restore(codec="jpeg:30").compute()
+    for result in results:
+        assert gap(result.floats.values, expected) < 1.5
+        np.testing.assert_array_equal(result.labels, labels)
+    bands = rioxarray.open_rasterio(ortho, band_as_variable=True).assign(labels=labels)
+    with pytest.raises(oto_tf.OtoError, match="variables="):
+        bands.oto.restore(codec="jpeg:30")
 
 
 @pytest.mark.parametrize("codec", [None, "jpeg:30"])
