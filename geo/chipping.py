@@ -112,7 +112,8 @@ class Chips(Sequence[Chip]):
         return f"<{len(self):,} chips of {self._source.raster.label}>"
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
+        if isinstance(index, slice) or np.ndim(index):
+            index = index if isinstance(index, slice) else np.arange(len(self))[index]
             table = None if self._table is None else self._table.iloc[index]
             return Chips(self._source, self._boxes[index], self.size, self.crs, self._transform, table)
         number = range(len(self))[index]
@@ -157,7 +158,13 @@ class Chips(Sequence[Chip]):
         boxes = np.asarray(boxes, float)
         if boxes.size and (boxes.ndim != 2 or boxes.shape[1] != 4):
             raise ArgumentError(f"Boxes are rows of (left, top, right, bottom). Received: shape={boxes.shape}")
-        numbers = np.broadcast_to(np.asarray(numbers, int), len(boxes))
+        numbers = np.asarray(numbers, int)
+        if numbers.shape not in ((), (1,), (len(boxes),)) or ((numbers < 0) | (numbers >= len(self))).any():
+            raise ArgumentError(
+                f"Each of the {len(boxes)} boxes needs a chip's number, from 0 to {len(self) - 1}. "
+                f"Received: numbers={numbers}"
+            )
+        numbers = np.broadcast_to(numbers, len(boxes))
         outlines = self._outlines(boxes.reshape(-1, 4) + self._boxes[numbers][:, [1, 0, 1, 0]])
         return geopandas.GeoDataFrame({"chip": numbers, **columns}, geometry=outlines, crs=self.crs)
 

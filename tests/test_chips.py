@@ -89,6 +89,17 @@ def test_boxes_come_back_on_the_map(ortho):
     assert found.geom_equals(geopandas.GeoSeries([on_map(1, 2, 11, 22), on_map(64, 36, 69, 42)], crs=CRS)).all()
     assert (found["chip"].tolist(), found["score"].tolist()) == ([0, 4], [0.9, 0.5])
     assert chips.to_map(0, []).empty
+    for numbers in ([0, -1], [0, len(chips)], [0, 1, 2]):
+        with pytest.raises(oto_tf.OtoError, match="needs a chip's number"):
+            chips.to_map(numbers, [(0, 0, 1, 1)] * 2)
+
+
+def test_chips_are_picked_by_their_numbers_or_their_footprints(ortho):
+    places = geopandas.GeoSeries([on_map(x, 40, x + 8, 48) for x in (20, 60, 100)], index=[7, 5, 3], crs=CRS)
+    chips = geo.chips(ortho, 16, features=places)
+    for picked in chips[[0, 2]], chips[chips.footprints.disjoint(places[5])]:
+        assert picked.footprints.index.tolist() == [7, 3]
+        np.testing.assert_array_equal(picked[1].pixels, chips[2].pixels)
 
 
 @pytest.mark.parametrize(

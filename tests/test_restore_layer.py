@@ -47,3 +47,18 @@ def test_mistakes_are_named():
         Restore("jpeg2000:20")
     with pytest.raises(oto_tf.OtoError, match="batch, height, width, bands"):
         Restore("jpeg:20").build((8, 8, 3))
+    with pytest.raises(oto_tf.OtoError, match="Bands come last"):
+        Restore("jpeg:20").build((None, 3, 64, 64))
+    with pytest.raises(oto_tf.OtoError, match="not rescaled"):
+        Restore("jpeg2000:20", samples=[scene(64, 64) / 255])
+
+
+def test_samples_are_one_image_a_batch_or_any_iterable():
+    image = JPEG2000(20).degrade(scene(128, 128))
+    plans = []
+    for samples in [image], image, image[None], iter([keras.ops.convert_to_tensor(image)]):
+        layer = Restore("jpeg2000:20", samples=samples)
+        layer.build((None, *image.shape))
+        plans.append(layer.get_config()["plan"])
+    assert plans[0]["passes"]
+    assert plans == plans[:1] * 4

@@ -1,7 +1,8 @@
 """Restoration as the first layer of a user's own model."""
 
+import itertools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from ..arrays import as_image, check_values
 from ..codecs import Codec, parse
 from ..codecs.base import Pass
 from ..coverage import why_unfit
@@ -47,7 +49,7 @@ class Restore(keras.layers.Layer):
         codec: "Codec | str | _Saved",
         model: Any = "fast",
         *,
-        samples: Sequence[np.ndarray] | None = None,
+        samples: Iterable[Any] | None = None,
         **kwargs: Any,
     ) -> None:
         # The network centres its own input, and half precision would lose whole levels before that.
@@ -59,6 +61,8 @@ class Restore(keras.layers.Layer):
     def build(self, input_shape: Shape) -> None:
         if len(input_shape) != 4 or input_shape[-1] is None:
             raise ArgumentError(f"Restore takes (batch, height, width, bands). Received: shape={tuple(input_shape)}")
+        if None not in input_shape[1:]:
+            as_image(np.broadcast_to(0, input_shape[1:]))  # Refuses bands that come first.
         self._plan = self._source.plan(input_shape[-1])
 
     def call(self, images: Tensor) -> Tensor:
@@ -132,13 +136,16 @@ class _Chosen:
     dtype: np.dtype
 
     @classmethod
-    def of(cls, codec: Codec, model: Any, samples: Sequence[np.ndarray] | None) -> "_Chosen":
+    def of(cls, codec: Codec, model: Any, samples: Iterable[Any] | None) -> "_Chosen":
         chosen = choose(model, codec)
         dtype: np.dtype = np.dtype("uint8" if getattr(codec, "bits", None) in (8, None) else "uint16")
         if not isinstance(chosen, LocalModel):
             raise ArgumentError(f"A layer holds its own weights, so it cannot use a served model. Received: {model}")
-        if samples is not None and len(samples):
-            images = [np.atleast_3d(image) for image in samples[:_MAX_MEASURED_WINDOWS]]
+        if isinstance(samples, np.ndarray) and (samples.ndim == 2 or (samples.ndim == 3 and samples.shape[2] <= 16)):
+            samples = [samples]  # One image, whose rows are not images.
+        if images := list(map(as_image, itertools.islice(() if samples is None else samples, _MAX_MEASURED_WINDOWS))):
+            for image in images:
+                check_values(image, codec)
             whole = [(image, Box.of_shape(image.shape)) for image in images]
             windows = [image[box.within(all_)] for image, all_ in whole for box in sample_boxes(all_, codec.grid)]
             codec, dtype = codec.measure(windows[:_MAX_MEASURED_WINDOWS]), images[0].dtype
