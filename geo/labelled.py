@@ -11,13 +11,15 @@ from rioxarray.exceptions import MissingSpatialDimensionError
 
 from oto_tf.codecs import Codec, parse
 from oto_tf.errors import ArgumentError
+from oto_tf.geometry import Box
 from oto_tf.models import Model, resolve
 
 from . import own_values
 from .errors import SourceError
 from .lazy import Pixels, side_for
 from .mosaic import find_regions
-from .raster import Raster
+from .plan import Plan
+from .raster import SWATH, Raster
 from .rewinding import in_any_order
 from .source import RestoredSource
 from .tracing import MismatchError, has_nodata_of, place_on, trace
@@ -41,6 +43,7 @@ class Request:
     def of(cls, model: Any, codec: Codec | str | None, source: Any, chunk: int | None) -> "Request":
         chosen = resolve(model)
         side = side_for(chosen) if chunk is None else chunk
+        Plan.cover(Box(0, 0, 1, 1), side, SWATH)  # Refuses a bad side before dask sees it.
         return cls(chosen, None if codec is None else parse(codec), source and os.fspath(source), side)
 
 
@@ -49,7 +52,7 @@ def restore_array(array: xarray.DataArray, request: Request) -> xarray.DataArray
         raise ArgumentError(f"An image is numbers, and not empty. Received: shape={array.shape}, dtype={array.dtype}")
     spatial = _spatial_dims(array)
     band = _band_dim(array, spatial)
-    image = array if band in array.dims else array.expand_dims(band)
+    image = array if band in array.dims else _chunked(array, request.side).expand_dims(band)
     if image.dims[-3:] != (band, *spatial):
         image = image.transpose(..., band, *spatial)
     data = _restore_image(image, request, request.source or _source_of(array))
@@ -77,8 +80,7 @@ def restore_dataset(dataset: xarray.Dataset, request: Request, names: Sequence[H
             if len(members) == 1:
                 result[members[0]] = restore_array(first, request).variable
                 continue
-            # Variables that are read on demand would be loaded by stacking them.
-            bands = dataset[members] if first.chunks else dataset[members].chunk(request.side)
+            bands = xarray.Dataset({name: _chunked(dataset[name], request.side) for name in members})
             stack = bands.to_dataarray("band").assign_attrs(first.attrs)
             stack.encoding = first.encoding
             for name, band in zip(members, restore_array(stack, request).data, strict=True):
@@ -88,6 +90,11 @@ def restore_dataset(dataset: xarray.Dataset, request: Request, names: Sequence[H
             raise MismatchError(f"{listed}: {error} Use variables= to leave out what is not imagery.") from None
     result.encoding = _fresh(dataset.encoding)
     return result
+
+
+def _chunked(array: xarray.DataArray, side: int) -> xarray.DataArray:
+    """xarray loads all of an array that is read on demand, if it is stacked or given a dimension."""
+    return array if array.chunks else array.chunk(side)
 
 
 def _restore_image(image: xarray.DataArray, request: Request, name: str | None) -> dask.array.Array:

@@ -83,6 +83,18 @@ def test_nothing_runs_until_asked_and_a_slice_takes_only_its_chunks(opener, orth
     assert sorted(boxes) == [(64, 0, 128, 64), (64, 64, 128, 128)]
 
 
+@pytest.mark.parametrize("codec", [None, "jpeg:30"])
+def test_one_band_that_is_read_on_demand_is_not_loaded(codec, ortho, monkeypatch):
+    reader, sizes = rioxarray._io.RasterioArrayWrapper, []
+    original = reader._getitem
+    monkeypatch.setattr(reader, "_getitem", lambda *args: sizes.append((part := original(*args)).size) or part)
+    band = rioxarray.open_rasterio(ortho).sel(band=2)
+    band.oto.restore(codec=codec, chunk=64)
+    assert sum(sizes) == (0 if codec else 64 * 64)
+    with pytest.raises(oto_tf.OtoError, match="chunk=0"):
+        band.oto.restore(codec=codec, chunk=0)
+
+
 def test_a_huge_raster_opens_without_a_read_or_a_task_for_each_chunk(tmp_path, monkeypatch):
     path = tmp_path / "huge.vrt"
     path.write_text('<VRTDataset rasterXSize="400000" rasterYSize="300000"><VRTRasterBand band="1"/></VRTDataset>')
