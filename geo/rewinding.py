@@ -4,6 +4,7 @@ import tempfile
 import threading
 from dataclasses import dataclass
 from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -36,7 +37,9 @@ class _Rewindable(Raster):
 
     def read(self, box: Box) -> Block:
         with _OPENING:
-            rows = _decoded(Raster(**vars(self)))
+            key = _kept_alive(self)
+            if (rows := _decoded.get(key)) is None:
+                rows = _decoded[key] = _DecodedRows(Raster(**vars(self)))
         return rows.read(box)
 
 
@@ -72,4 +75,11 @@ class _DecodedRows:
         self._file.seek((row * self.raster.shape[1] + column) * self._pixel.itemsize)
 
 
-_decoded = lru_cache(maxsize=4)(_DecodedRows)
+# Rows stay while an array uses them, however many images are read in turn.
+_decoded: WeakKeyDictionary[Raster, _DecodedRows] = WeakKeyDictionary()
+
+
+@lru_cache(maxsize=4)
+def _kept_alive(raster: Raster) -> Raster:
+    """The last few stay longer, because a worker drops its copy of an array after each computation."""
+    return raster

@@ -366,6 +366,15 @@ def test_a_large_jpg_is_decoded_once_from_the_top_in_any_order_of_chunks(tmp_pat
     assert tops == [0, 256]
 
 
+def test_many_large_jpgs_read_in_turn_are_each_decoded_once(tmp_path, monkeypatch):
+    paths = [write(tmp_path / f"{number}.jpg", scene(64, 64), driver="JPEG") for number in range(6)]
+    reads, original = [], Raster.read
+    monkeypatch.setattr(rewinding, "_SMALLEST_BYTES", 0)
+    monkeypatch.setattr(Raster, "read", lambda self, box: reads.append(self.name) or original(self, box))
+    xarray.concat([geo.open(path, chunk=32) for path in paths], "time").mean("time").compute()
+    assert len(reads) == len(paths)
+
+
 @pytest.mark.parametrize("first", ["import xarray; from oto_tf import geo", "from oto_tf import geo; import rioxarray"])
 def test_the_accessor_is_there_in_any_order_of_imports_and_opening_starts_no_tensorflow(first, ortho):
     code = f"""{first}
