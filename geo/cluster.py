@@ -18,6 +18,7 @@ from oto_tf.errors import OtoError
 from oto_tf.geometry import Box
 
 from . import handles, workers
+from .access import GDAL_ERRORS
 from .errors import SourceError
 
 # One is running, and the next is already on the worker when that ends.
@@ -104,7 +105,7 @@ def run(
 
 def _is_disconnection(error: Exception) -> bool:
     # dask's own OSErrors have no number, unlike those of a disk.
-    unnumbered = isinstance(error, OSError) and error.errno is None
+    unnumbered = isinstance(error, OSError) and error.errno is None and not isinstance(error, GDAL_ERRORS)
     return unnumbered or isinstance(error, CancelledError | distributed.client.ClosedClientError)
 
 

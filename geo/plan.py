@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from numbers import Integral
 
 from oto_tf.architecture import round_up
 from oto_tf.errors import ArgumentError
@@ -31,11 +32,11 @@ class Plan:
     @classmethod
     def cover(cls, box: Box, side: int, swath: int) -> "Plan":
         """Chunks of about `side` squared. Where a swath is very wide they are flatter, as a row of them is cached."""
-        if not isinstance(side, int) or not side >= MIN_CHUNK:
+        if not isinstance(side, Integral) or not side >= MIN_CHUNK:
             raise ArgumentError(
                 f"A chunk's side is a whole number of pixels from {MIN_CHUNK} up. Received: chunk={side}"
             )
-        side = min(side, MAX_CHUNK)
+        side = min(int(side), MAX_CHUNK)
         height = min(side, max(_ROW_OF_CHUNKS_PIXELS // swath, side // 4))
         wanted = height, min(side * side // height, MAX_CHUNK)
         rows, columns = (round_up(min(a, b), TILE_MULTIPLE) for a, b in zip(wanted, box.shape, strict=True))

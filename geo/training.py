@@ -14,7 +14,9 @@ from oto_tf import training
 from oto_tf.codecs import Codec, Unknown, parse
 from oto_tf.errors import ArgumentError
 
-from .access import settings
+from .access import is_vrt, settings
+from .mosaic import find_regions
+from .raster import Raster
 from .training_files import CLEAN, DEGRADED, FileImage, clean_images, holds_pairs, paired_images
 
 if TYPE_CHECKING:
@@ -51,6 +53,7 @@ def train(
             if holds_pairs(folder):
                 say(f"A codec was given, so only {folder / CLEAN} is used, and {DEGRADED}/ is not.")
             images = clean_images(folder / CLEAN if holds_pairs(folder) else folder)
+            images = _without_repeats(images, say)
         elif holds_pairs(folder):
             images = paired_images(folder)
         else:
@@ -60,6 +63,19 @@ def train(
             )
         _report_damage(images, say)
         return training.train(images, out, codec, say=say, **options)
+
+
+def _without_repeats(images: list[FileImage], say: Callable[[str], None]) -> list[FileImage]:
+    """Leaves out a VRT of files that are there themselves: held-out imagery would be trained on through it."""
+    files = {image.paths[0].resolve() for image in images}
+    kept = []
+    for image in images:
+        parts = find_regions(Raster.open(image.paths[0])) if is_vrt(str(image.paths[0])) else []
+        if files & {Path(part.name).resolve() for part in parts} - {image.paths[0].resolve()}:
+            say(f"{image.name} is left out, because it shows files that are used themselves.")
+        else:
+            kept.append(image)
+    return kept
 
 
 def _report_damage(images: Sequence[FileImage], say: Callable[[str], None]) -> None:

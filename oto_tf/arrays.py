@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .codecs import Codec, parse
+from .codecs import Codec, Unknown, parse
 from .coverage import why_unfit
 from .errors import ArgumentError
 from .geometry import Box, sample_boxes
@@ -81,7 +81,7 @@ def _with_typical_values(pixels: np.ndarray, valid: np.ndarray) -> np.ndarray:
 def check_values(values: np.ndarray, codec: Codec) -> None:
     """Refuses values that this codec's decoder cannot have given, since its model would make garbage of them."""
     low, high = codec.value_range(values.dtype)
-    if not values.size or (values.dtype == np.uint8 and low <= 0 and high >= 255):
+    if not values.size or isinstance(codec, Unknown) or (values.dtype == np.uint8 and low <= 0 and high >= 255):
         return
     smallest, largest = values.min(), values.max()
     rescaled = values.dtype.kind == "f" and max(-smallest, largest) <= 2 and (values % 1).any()

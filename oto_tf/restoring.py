@@ -91,7 +91,8 @@ class Restoration:
         offset = np.array(step.offset, "float32")
         scaled = pixels if as_stored else (pixels.astype("float32") - offset) * np.float32(step.gain)
         if valid is not None:
-            scaled = fill_masked(scaled, valid, _MID_GREY)
+            # A model of pairs takes stored values, whose middle it has recorded.
+            scaled = fill_masked(scaled, valid, self.model.card.provenance.get("means", _MID_GREY))
         restored = self.model.engine().run(scaled, step.parameters)
         if as_stored:
             return restored

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def _tuning(text: str, default: str | bool = True, metavar: str | None = None) -> Any:
-    return typer.Option(help=text, show_default=default, metavar=metavar, rich_help_panel="Rarely needed")
+    return typer.Option(help=text, show_default=default, metavar=metavar)
 
 
 def train(
@@ -37,7 +37,7 @@ def train(
     batch: Annotated[int | None, _tuning("Patches in a step, over all devices.", "by the hardware")] = None,
     patch: Annotated[int | None, _tuning("A patch's side in pixels.", "by the hardware")] = None,
     rate: Annotated[float | None, _tuning("The highest learning rate.", "the recipe's")] = None,
-    block: Annotated[int, _tuning("For pairs: the codec's block size, or a multiple of it.")] = 32,
+    block: Annotated[int | None, _tuning("For pairs: the codec's block size, or a multiple of it.", "32")] = None,
     augment: Annotated[bool, _tuning("Vary scale, sharpness and colour, and add drawn shapes.")] = True,
     precision: Annotated[str, _tuning("Mixed precision or not.", metavar="auto|bfloat16|float32")] = "auto",
     reuse: Annotated[int, _tuning("Patches cut from each encoded tile.")] = 16,

@@ -170,8 +170,12 @@ class JPEG(Codec):
 @cache
 def _libjpeg9_quality(tables: tuple[Table, Table]) -> int | None:
     """IJG libjpeg 9 uses the standard tables, except that chroma's first step is luma's."""
+    # GDAL may let coarse steps pass 255, where the standard ones stop.
+    clipped = tuple(tuple(min(step, 255) for step in table) for table in tables)
     qualities = ((quality, *standard_tables(quality)) for quality in range(100, 0, -1))
-    return next((quality for quality, luma, chroma in qualities if tables == (luma, (luma[0], *chroma[1:]))), None)
+    return next(
+        (q for q, luma, chroma in qualities if clipped in ((luma, chroma), (luma, (luma[0], *chroma[1:])))), None
+    )
 
 
 def _round_trip(pixels: np.ndarray, **options: Any) -> np.ndarray:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ..backend import start_quietly
 from ..codecs import Codec, Unknown, parse
-from ..errors import ArgumentError
+from ..errors import ArgumentError, OtoError
 from .images import as_images
 from .records import Progress, Records
 from .settings import Settings
@@ -63,15 +65,19 @@ def train(
     if not images[0].paired and parsed is None:
         raise ArgumentError("Clean images need a codec to train for, such as jpeg, jpeg2000:20 or spiht.")
 
-    # A quiet start looks for devices, after which TensorFlow can no longer join a cluster.
-    if not os.environ.get("TF_CONFIG"):
-        start_quietly()
+    start_quietly()
     from .drivers import start_driver
     from .run import Run
 
     driver = start_driver(strategy)
-    if driver.is_chief:
-        records.check(resume=resume, overwrite=overwrite)
+    refusal = None
+    try:
+        if driver.is_chief:
+            records.check(resume=resume, overwrite=overwrite)
+    except OtoError as error:
+        refusal = error
+    if driver.from_chief(np.array([float(refusal is not None)]))[0]:
+        raise refusal or OtoError("The chief refused to start; its own message says why.")
     speak = (say or partial(print, file=sys.stderr)) if driver.is_chief else _ignore
     run = Run(images, parsed, chosen, driver, records, speak)
     if resume:

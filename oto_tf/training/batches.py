@@ -8,8 +8,9 @@ resumed run sees what it would have seen.
 import itertools
 from collections import deque
 from collections.abc import Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import loky
 import numpy as np
@@ -22,6 +23,7 @@ Batch = dict[str, np.ndarray]
 _TILES_IN_PLAY = 1024
 _TILES_AHEAD = 4
 _BATCHES_AHEAD = 4
+_IDLE_SECONDS = 30  # After this a process leaves, so none outlives a killed run for long.
 _TILE, _CUT, _VALIDATION = range(3)
 
 
@@ -49,6 +51,13 @@ class Batches:
         """These lanes of each batch from a step on, prepared ahead. Close it when done."""
         depth = max(1, _TILES_IN_PLAY // self.size)
         makers, cutters = ThreadPoolExecutor(2 * self.workers - 1), ThreadPoolExecutor(min(self.workers, 2))
+        # OpenJPEG holds the GIL. Unlike multiprocessing, loky neither forks TensorFlow nor reruns the user's script.
+        processes = (
+            loky.ProcessPoolExecutor(self.workers, timeout=_IDLE_SECONDS, env={"OMP_NUM_THREADS": "1"})
+            if self.workers > 1
+            else None
+        )
+        tile = partial(self._tile, processes)
         rounds: dict[int, list[Future[Example]]] = {}
         ready: deque[Future[Batch]] = deque()
         try:
@@ -57,7 +66,7 @@ class Batches:
                 in_play = range(max(0, newest + 1 - depth), newest + 1)
                 if step == first_step or step % self.reuse == 0:
                     rounds = {
-                        index: rounds.get(index) or [makers.submit(self._tile, index, lane) for lane in lanes]
+                        index: rounds.get(index) or [makers.submit(tile, index, lane) for lane in lanes]
                         for index in range(in_play.start, in_play.stop + _TILES_AHEAD)
                     }
                 ready.append(cutters.submit(self._cut, step, lanes, [rounds[index] for index in in_play]))
@@ -66,14 +75,14 @@ class Batches:
         finally:
             makers.shutdown(cancel_futures=True)
             cutters.shutdown(cancel_futures=True)
+            if processes:
+                processes.shutdown()
 
-    def _tile(self, index: int, lane: int) -> Example:
+    def _tile(self, processes: Executor | None, index: int, lane: int) -> Example:
         rng = np.random.default_rng((self.seed, _TILE, index, lane))
         window, side = self.examples.read(self.sampler, rng)
-        if self.workers == 1:
+        if processes is None:
             return self.examples.make(window, side, rng)
-        # OpenJPEG holds the GIL. Unlike multiprocessing, loky neither forks TensorFlow nor reruns the user's script.
-        processes = loky.get_reusable_executor(self.workers, env={"OMP_NUM_THREADS": "1"})
         return processes.submit(self.examples.make, window, side, rng).result()
 
     def _cut(self, step: int, lanes: range, rounds: Sequence[Sequence[Future[Example]]]) -> Batch:

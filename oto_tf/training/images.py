@@ -1,5 +1,6 @@
 """Training imagery: what is held out, and how windows are drawn from the rest."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -11,7 +12,7 @@ from ..geometry import Box
 
 HELD_OUT = 0.05
 _FILES_TO_SPLIT_BY_FILE = 8
-_TRIES = 2000
+_TRIES = 10_000
 
 
 class Window(NamedTuple):
@@ -134,17 +135,20 @@ class Sampler:
 
     def __init__(self, areas: Sequence[Area], patch: int) -> None:
         self.areas, self.patch = areas, patch
+        # Once a window has turned up, a run of bad luck in sparse imagery must not end the training.
+        self._has_data = False
         self._ends = np.cumsum([area.box.area for area in areas])
 
     def draw(self, rng: np.random.Generator, side: int, grid: int) -> Window:
         """A window that starts on the grid: of this side where there is room, and never smaller than a patch."""
-        for attempt in range(_TRIES):
+        for attempt in itertools.takewhile(lambda tried: tried < _TRIES or self._has_data, itertools.count()):
             area = self.areas[np.searchsorted(self._ends, rng.integers(self._ends[-1]), side="right")]
             # Between scattered holes only a small window fits.
             size = min(side if attempt < 4 or attempt % 4 == 0 else self.patch, *area.box.shape)
             top, left = (int(rng.integers((length - size) // grid + 1)) * grid for length in area.box.shape)
             window = area.image.window(Box(top, left, top + size, left + size).moved(*area.box.corner))
             if window is not None and (window.clean != window.clean[0, 0]).any():
+                self._has_data = True
                 return window
         raise NothingToDraw(
             f"No patch of {self.patch} px without masked pixels, and not blank, turned up in {_TRIES} tries. "

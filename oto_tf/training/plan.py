@@ -11,6 +11,7 @@ import numpy as np
 from .. import __version__
 from ..architecture import PRESETS, Architecture, round_up
 from ..codecs import JPEG, Codec, Unknown
+from ..codecs.jpeg import standard_tables
 from ..errors import ArgumentError
 from ..networks import Network
 from ..restorers import BlindRestorer, Jpeg2000Restorer, JpegRestorer, PairRestorer, Restorer, SpihtRestorer
@@ -22,6 +23,7 @@ from .optimisers import Muon, PaperSGD, ScheduledOptimizer
 from .settings import Settings
 
 _TOLD: dict[str, Any] = {"jpeg": JpegRestorer, "jpeg2000": Jpeg2000Restorer, "spiht": SpihtRestorer}
+_PAIR_FACTS = ("block", "level", "spread", "means")
 _LARGE = 100_000
 _PAPER_STEPS, _MUON_STEPS, _FINE_TUNING_STEPS = 120_000, 30_000, 5_000
 
@@ -40,6 +42,7 @@ class Plan:
     steps: int | None
     workers: int
     bfloat16: bool
+    pair_facts: dict[str, Any]
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -53,16 +56,26 @@ class Plan:
     @property
     def identity(self) -> dict[str, Any]:
         """What a checkpoint must have been made with."""
-        return {"codec": str(self.codec or Unknown()), "architecture": asdict(self.architecture), **self.recipe}
+        codec = {"codec": self.spec, "tables": getattr(self.codec, "tables", None), "block": self.examples.grid}
+        return {**codec, "dtype": self.dtype.name, "architecture": asdict(self.architecture), **self.recipe}
+
+    @property
+    def spec(self) -> str:
+        """The codec as a SPEC that can be parsed again. Custom JPEG tables count as the quality nearest to them."""
+        if not isinstance(self.codec, JPEG) or self.codec.tables is None:
+            return str(self.codec or Unknown())
+        own = np.log(self.codec.tables[0]).mean()
+        nearest = min(range(100, 0, -1), key=lambda quality: abs(np.log(standard_tables(quality)[0]).mean() - own))
+        return str(JPEG(nearest, self.codec.mode))
 
     def provenance(self, sampler: Sampler) -> dict[str, Any]:
         facts: dict[str, Any] = {
             "version": __version__,
-            "codec": str(self.codec or Unknown()),
+            "codec": self.spec,
             "dtype": self.dtype.name,
         }
         if self.codec is None:
-            return facts | {"block": self.settings.block, **_scale(sampler)}
+            return facts | _scale(sampler) | self.pair_facts
         return facts | ({"block": self.codec.grid} if self.codec.kind == "spiht" else {})
 
     def build(self, name: str, provenance: dict[str, Any], *, bfloat16: bool) -> Restorer:
@@ -77,9 +90,9 @@ class Plan:
 
 
 def make_plan(
-    settings: Settings, codec: Codec | None, images: Sequence[Image], init: Network | None, driver: Any
+    settings: Settings, codec: Codec | None, images: Sequence[Image], init: Restorer | None, driver: Any
 ) -> Plan:
-    design = settings.architecture() or (init.architecture if init else PRESETS["fast"])
+    design = settings.architecture() or (init.network.architecture if init else PRESETS["fast"])
     maker, told, paper = examples_class(codec, images[0].dtype), design.compact, settings.recipe == "paper"
     if codec is None:
         design = design.with_inputs(_common_bands(images), side_bands=POSITION_BANDS)
@@ -90,7 +103,13 @@ def make_plan(
     else:
         design = replace(design, bands=1, side_bands=0, long_skip=design.code != "ARCNN")
 
-    block = settings.block if codec is None else 16 if isinstance(codec, JPEG) else codec.grid
+    if codec is not None and settings.block:
+        raise ArgumentError(f"block is for pairs. Put a codec's own in its SPEC, as in spiht,block={settings.block}.")
+    # The weights of a model of pairs mean nothing without the block and the scale that they were trained with.
+    inherits = isinstance(init, PairRestorer) and init.card.bands == design.bands
+    pair_facts = {name: init.card.provenance[name] for name in _PAIR_FACTS} if init and inherits else {"block": 32}
+    pair_facts["block"] = settings.block or pair_facts["block"]
+    block = pair_facts["block"] if codec is None else 16 if isinstance(codec, JPEG) else codec.grid
     grid = math.lcm(block, design.alignment)
     room = max(min(image.shape[:2]) for image in images) // grid * grid
     usual = max(round_up(128 if driver.has_gpu and told else 64, grid), 3 * grid)
@@ -117,6 +136,7 @@ def make_plan(
         settings.steps or (None if settings.minutes else steps),
         settings.workers or max(1, (os.cpu_count() or 1) // 2),
         driver.has_native_bfloat16() if settings.precision == "auto" else settings.precision == "bfloat16",
+        pair_facts,
     )
 
 

@@ -70,6 +70,8 @@ class Records:
             raise OtoError(f"{self.out} exists. Use --overwrite to replace it, or --init to train on from it.")
         if self.tensorboard is not None:
             require("tensorboard", extra="train")
+            if Path(self.tensorboard).is_file():
+                raise ArgumentError(f"TensorBoard's logs go in a folder. Received: the file {self.tensorboard}")
 
     def save_checkpoint(self, identity: dict[str, Any], progress: Progress, state: Sequence[np.ndarray]) -> None:
         header = {"format": CHECKPOINT_FORMAT, "run": identity, "step": progress.step, "seconds": progress.seconds}

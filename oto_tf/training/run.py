@@ -1,5 +1,6 @@
 """One training run, from its first batch to its saved model."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -12,6 +13,7 @@ import numpy as np
 from ..codecs import Codec
 from ..coverage import HARMFUL_GAIN
 from ..errors import ArgumentError, OtoError
+from ..models import resolve
 from ..restorers import Restorer
 from ..saving import as_restorer, load, to_bytes
 from .batches import Batch, Batches, validation_batch
@@ -24,6 +26,11 @@ from .schedule import Stretch, next_stretch
 from .settings import Settings
 
 _VALIDATION_PATCHES, _VALIDATION_BATCH = 96, 16
+
+
+def _starting_point(init: str | os.PathLike[str]) -> Restorer:
+    resolve(init)  # Refuses a model that is not one of ours.
+    return as_restorer(load(init))
 
 
 class Run:
@@ -40,14 +47,18 @@ class Run:
     ) -> None:
         self.began, self.step = time.monotonic(), 0
         self.driver, self.records, self.say = driver, records, say
-        init = None if settings.init is None else as_restorer(load(settings.init)).network
+        init = None if settings.init is None else _starting_point(settings.init)
         self.plan = plan = make_plan(settings, codec, images, init, driver)
         kept, held = split(images, plan.examples.patch, plan.examples.grid)
         sampler = Sampler(kept, plan.examples.patch)
         self.batches = Batches(sampler, plan.examples, plan.batch, settings.seed, settings.reuse, plan.workers)
         self.provenance = plan.provenance(sampler)
-        self.identity = plan.identity | {"pixels": sum(area.box.area for area in kept)}
+        self.identity = plan.identity | {"samples": sum(area.box.area * area.image.shape[2] for area in kept)}
         self.held_out = self._validation(Sampler(held, plan.examples.patch)) if held and driver.is_chief else None
+        self.measured_on = "held-out"
+        if self.held_out is None and driver.is_chief:
+            # Without any figure, nothing would stop a harmful model from being applied.
+            self.held_out, self.measured_on, held = self._validation(sampler), "training", []
 
         keras.utils.set_random_seed(settings.seed)
         with driver.scope():
@@ -55,8 +66,11 @@ class Run:
             self.objective = Objective(self.restorer, settings.recipe != "paper", self.provenance.get("level", 1.0))
             self.optimizer = plan.optimizer()
             self.optimizer.build(self.objective.trainable_weights)
-        if init is not None and copy_matching(init, self.restorer.network) < 0.5:
+        copied = 1.0 if init is None else copy_matching(init.network, self.restorer.network)
+        if copied < 0.5:
             raise ArgumentError(f"{settings.init} is another network than {settings.arch}. Leave out one of the two.")
+        if copied < 1:
+            say(f"{settings.init} has other inputs, so {1 - copied:.0%} of the weights start afresh.")
         driver.attach(self.objective, self.optimizer)
 
         megapixels = [sum(area.box.area for area in areas) / 1e6 for areas in (kept, held)]
@@ -67,8 +81,8 @@ class Run:
         )
         if small := sum(min(image.shape[:2]) < plan.examples.patch for image in images):
             say(f"{small} of the {len(images)} images are smaller than a patch, and are left out.")
-        if self.held_out is None:
-            say("There is too little imagery to hold any out, so the model's gain will not be measured.")
+        if self.measured_on == "training":
+            say("There is too little imagery to hold any out, so gains are measured on the training imagery.")
 
     @property
     def seconds(self) -> float:
@@ -84,7 +98,11 @@ class Run:
         values = np.split(flat[2:], np.cumsum([value.size for value in state])[:-1])
         for variable, value in zip(self._variables(), values, strict=True):
             variable.assign(value.reshape(variable.shape).astype(variable.dtype))
-        self.say(f"Resuming at step {self.step}." if self.step else "There is no checkpoint, so this is a new run.")
+        lengths = (
+            f"{n:g} {unit}" for n, unit in ((self.plan.steps, "steps"), (self.plan.settings.minutes, "minutes")) if n
+        )
+        resuming = f"Resuming at step {self.step} of a run of {' or '.join(lengths)}."
+        self.say(resuming if self.step else "There is no checkpoint, so this is a new run.")
 
     def train(self, report: Callable[[Progress], None]) -> Restorer:
         """Runs to the end, and returns the model, which the chief has saved."""
@@ -137,6 +155,7 @@ class Run:
         plan, out = self.plan, self.records.out
         run = {"steps": self.step, "minutes": round(self.seconds / 60, 2), "bfloat16": plan.bfloat16}
         facts: dict[str, Any] = {"recipe": plan.recipe | run, "gain": gain and round(gain, 3)}
+        facts["gain_measured_on"] = self.measured_on
         if self.held_out is not None and "gap" in self.held_out and not plan.examples.told:
             facts["gap"] = round(float(np.quantile(self.held_out["gap"], 0.25)), 2)
         # A name is also a TensorFlow scope, which takes few characters.
@@ -146,7 +165,7 @@ class Run:
         if self.driver.is_chief:
             write_atomically(out, to_bytes(model))
             self.records.checkpoint.unlink(missing_ok=True)
-            measured = "" if gain is None else f" It gains {gain:+.2f} dB on the held-out imagery."
+            measured = "" if gain is None else f" It gains {gain:+.2f} dB on the {self.measured_on} imagery."
             self.say(f"Saved {out} after {self.step} steps.{measured}")
             if gain is not None and gain < HARMFUL_GAIN:
                 self.say("That is a loss, so restoring with it leaves images untouched. Train it for longer.")

@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from ..architecture import PRESETS, Architecture
@@ -26,7 +27,7 @@ class Settings:
         patch: The side of a patch in pixels.
         rate: The highest learning rate.
         seed: Decides the first weights and every batch.
-        block: For pairs, the period of the unknown codec's block grid, or a multiple of it.
+        block: For pairs, the period of the unknown codec's block grid, or a multiple of it; by default `init`'s, or 32.
         augment: False leaves only flips and transposes.
         precision: "bfloat16" for mixed precision, "float32", or "auto" for bfloat16 where the hardware has it.
         reuse: Patches cut from each prepared tile. Raise it if the encoder cannot keep up with a GPU.
@@ -43,7 +44,7 @@ class Settings:
     patch: int | None = None
     rate: float | None = None
     seed: int = 0
-    block: int = 32
+    block: int | None = None
     augment: bool = True
     precision: str = "auto"
     reuse: int = 16
@@ -55,8 +56,10 @@ class Settings:
         _check_choice("precision", self.precision, ("auto", "float32", "bfloat16"))
         for name in ("steps", "batch", "patch", "block", "reuse", "workers", "seed"):
             value, least = getattr(self, name), int(name != "seed")
-            if value is not None and not (isinstance(value, int) and least <= value < 2**31):
-                raise ArgumentError(f"{name} is a whole number from {least} up. Received: {name}={value!r}")
+            if value is not None:
+                if not (isinstance(value, Integral) and least <= int(value) < 2**31):
+                    raise ArgumentError(f"{name} is a whole number from {least} up. Received: {name}={value!r}")
+                object.__setattr__(self, name, int(value))
         for name in ("minutes", "rate", "checkpoint_seconds"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise ArgumentError(f"{name} is a number above 0. Received: {name}={value!r}")
