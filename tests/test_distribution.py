@@ -59,7 +59,7 @@ def test_a_killed_run_resumes_to_the_same_weights(reference, killed, tmp_path):
         run(tmp_path / "model.keras", resume=True, seed=1)
     messages = []
     run(tmp_path / "model.keras", resume=True, say=messages.append)
-    assert "Resuming at step 2." in messages
+    assert "Resuming at step 2 of a run of 8 steps." in messages
     assert_same(tmp_path / "model.keras", reference, 1e-6)
     steps = [int(line.split(",")[0]) for line in (tmp_path / "model.keras.csv").read_text().splitlines()[1:]]
     assert steps == sorted(set(steps)) and steps[:2] == [1, 2] and steps[-1] == 8
