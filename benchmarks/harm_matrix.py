@@ -20,7 +20,7 @@ import rasterio
 from PIL import Image
 from rasterio.errors import NotGeoreferencedWarning
 
-from oto_tf.codecs import JPEG, Codec
+from oto_tf.codecs import JPEG, SPIHT, Codec
 from oto_tf.geo.cli import run
 from oto_tf.geo.folders import find_rasters
 
@@ -81,6 +81,10 @@ def decoded(codec: Codec) -> Writer:
     return lambda stem, pixels: LOSSLESS(stem, codec.degrade(pixels))
 
 
+def spiht(ratio: int, dtype: str) -> Row:
+    return Row("SPIHT, grey", f"{ratio}", decoded(SPIHT(ratio)), 1, dtype, ("--codec", f"spiht:{ratio}"))
+
+
 LOSSLESS = gdal("GTiff", ".tif", alpha="unspecified")
 ROWS = [
     *(Row("JPEG 4:2:0", f"{q}", tiff(q, photometric="ycbcr")) for q in (5, 30, 75, 90, 95, 100)),
@@ -97,6 +101,8 @@ ROWS = [
     Row("JPEG 2000, all bands", "1 bit", jp2(6.25), 0, "uint16"),
     *(Row("JPEG 2000, grey", f"{bits:g} bits", jp2(bits / 0.16), 1, "int16") for bits in (0.25, 3)),
     Row("JPEG 2000, grey, 5/3", "lossless", jp2(100, reversible=True), 1, "uint16"),
+    *(spiht(ratio, "uint8") for ratio in (2, 4, 8, 16, 64)),
+    *(spiht(ratio, "uint16") for ratio in (8, 32)),
     Row("GeoTIFF", "lossless", LOSSLESS),
 ]
 

@@ -8,8 +8,8 @@ from rasterio.io import MemoryFile
 from scenes import scene
 
 from oto_tf.codecs import JPEG
+from oto_tf.codecs.transforms import TO_YCC
 from oto_tf.geo.access import no_georeferencing_warning
-from oto_tf.restorers.base import TO_YCC
 from oto_tf.training.jpeg_simulation import simulate_jpeg
 
 

@@ -16,7 +16,6 @@ from .transforms import LUMA
 
 # Below the first gap, rounding to whole levels is most of the error. From the second on, the residual counts in full.
 _USELESS_GAP, _FULL_GAP = 1.5, 4.5
-_SOFT_BELOW = 0.5
 _SHARP, _NOISE_LIKE = 1.9, 2.6
 _SWITCHES = {"yes": True, "no": False}
 
@@ -47,19 +46,13 @@ class Loss:
     def strength(self) -> float:
         """The share of a network's correction that is safe to apply, from 0 to 1."""
         gap = self.gap * min(1.0, self.gain)
-        for_gap = np.clip((gap - _USELESS_GAP) / (_FULL_GAP - _USELESS_GAP), 0, 1)
+        for_gap = min(gap / _FULL_GAP, 1) if gap > _USELESS_GAP else 0
         # In imagery that is nearly as sharp as noise, an error well below the pixels' differences cannot be predicted.
         for_noise = max((_NOISE_LIKE - self.sharpness) / (_NOISE_LIKE - _SHARP), (self.gap / self.difference) ** 2)
-        return float(for_gap * min(1, for_noise) * np.clip(self.sharpness / _SOFT_BELOW, 0.15, 1))
+        return float(for_gap * min(1, for_noise))
 
     def as_pass(self) -> Pass:
-        gap = self.gap * self.gain
-        values = {
-            "gap": gap,
-            "grey": self.grey,
-            "strength": self.strength,
-            "limit": gap / 16 if self.sharpness < _SOFT_BELOW else 255,
-        }
+        values = {"gap": self.gap * self.gain, "grey": self.grey, "strength": self.strength}
         parameters = {name: np.array(value, "float32") for name, value in values.items()}
         return Pass(self.bands, parameters, self.gain, self.offset)
 

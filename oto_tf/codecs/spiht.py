@@ -8,10 +8,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import ArgumentError
+from . import scaling
 from .base import Codec, Pass, check_options
 
+FINEST_RATIO = 2.5
+"""At this ratio of 8-bit samples, or twice it of 16-bit ones, too little is lost for a model to win any back."""
+
 _BLOCKS = tuple(2**power for power in range(2, 11))
-_MEAN_STEP = 8  # The mean absolute neighbour difference of ordinary 8-bit imagery.
 
 
 @dataclass(frozen=True)
@@ -89,9 +92,16 @@ class SPIHT(Codec):
         scales = [(1.0, 0.0)] * bands if dtype == np.uint8 else self.scales or ()
         return [Pass((band,), parameters, gain, (offset,)) for band, (gain, offset) in enumerate(scales)]
 
+    def why_untouched(self) -> str | None:
+        if self.ratio is not None and self.ratio <= FINEST_RATIO * (1 if self.scales is None else 2):
+            return f"SPIHT at a ratio of {self.ratio:g} loses too little for a model to improve on it"
+        return None
+
     def _known_ratio(self) -> float:
         if self.ratio is None:
-            raise ArgumentError("This needs one SPIHT ratio, as in spiht:16; only training takes the whole range.")
+            raise ArgumentError(
+                "This needs one SPIHT ratio, as in --codec spiht:16; only training takes the whole range."
+            )
         return self.ratio
 
 
@@ -104,8 +114,8 @@ def _check_image(shape: Sequence[int], dtype: np.dtype) -> None:
 
 def _scale(windows: Sequence[np.ndarray]) -> tuple[float, float]:
     """The gain and offset that give a band the mean and the roughness of ordinary 8-bit imagery."""
-    planes = [window.astype(float) for window in windows]
-    steps = np.concatenate([np.abs(np.diff(plane, axis=axis)).ravel() for plane in planes for axis in (0, 1)])
-    steps = steps[np.isfinite(steps)]
-    gain = float(_MEAN_STEP / steps.mean()) if steps.any() else 1.0
-    return gain, float(np.nanmean(np.concatenate([plane.ravel() for plane in planes]))) - 128 / gain
+    blocks = scaling.scene_blocks(windows)
+    if not blocks.size:
+        return 1.0, float(np.mean(windows[0])) - 128
+    gain = scaling.typical_gain(blocks)
+    return gain, scaling.centring_offset(blocks, gain)[0]

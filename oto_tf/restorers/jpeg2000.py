@@ -19,30 +19,27 @@ class Jpeg2000Restorer(Restorer):
     """Restores JPEG 2000 of any rate.
 
     Its parameters are scalars that a measured `JPEG2000` makes in `passes`: the `gap`, whether the image is `grey`,
-    and for the guards the `strength` of the correction and its `limit` in levels. A network with `conditions`
-    inputs is told the first two; one without is blind.
+    and for the guards the `strength` of the correction. The network is told the first two.
     """
 
     kind = "jpeg2000"
-    parameters: ClassVar = dict.fromkeys(("gap", "grey", "strength", "limit"), ((), "float32"))
+    parameters: ClassVar = dict.fromkeys(("gap", "grey", "strength"), ((), "float32"))
     grid = 8
     conditions = 2
 
     def correction(self, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
-        gap, grey, strength, limit = (parameters[name][:, None, None] for name in self.parameters)
+        gap, grey, strength = (parameters[name][:, None, None] for name in self.parameters)
         gap = ops.clip(gap, 0.5, 256)
-        told = self.network.architecture.conditions > 0
-        unit = ops.sqrt(gap / 16) if told else ops.ones_like(gap)
+        unit = ops.sqrt(gap / 16)
         to_planes, from_planes = ops.divide(TO_YCC, 32 * unit), ops.multiply(FROM_YCC, 4 * unit * (1 - grey * _CHROMA))
         if pixels.shape[-1] == 1:
             to_planes, from_planes = ops.sum(to_planes, axis=1, keepdims=True), from_planes[:, :, :1]
-        planes = mix_bands(pixels - 128, to_planes)
-        inputs = [planes, ops.concatenate([ops.log(gap / 16), 2 * grey], axis=1)[..., 0]] if told else planes
-        estimate = ops.cast(self.network(inputs, training=training), "float32")
+        condition = ops.concatenate([ops.log(gap / 16), 2 * grey], axis=1)[..., 0]
+        estimate = ops.cast(self.network([mix_bands(pixels - 128, to_planes), condition], training=training), "float32")
         if training or not self.guards:
             return mix_bands(estimate, from_planes)
 
-        correction = ops.clip(mix_bands(estimate, from_planes * strength), -limit[..., None], limit[..., None])
+        correction = mix_bands(estimate, from_planes * strength)
         # Artifacts are about as large as the gap, so a block that varies less has little to remove, and a collar none.
         low, high = guards.block_bounds(pixels)
         weights = ops.minimum(ops.max(high - low, axis=3, keepdims=True) / gap[..., None], 1)

@@ -5,11 +5,13 @@ from typing import ClassVar
 
 from keras import ops
 
+from ..codecs.spiht import FINEST_RATIO
 from ..layers.base import Tensor, register
 from .base import Restorer
 from .positions import POSITION_BANDS, block_positions
 
-_TRAINED_RATIOS = 2.5, 128.0
+_FULL_RATIO, _COARSEST_RATIO = 4.0, 128.0
+_FLAT = 0.25
 
 
 @register
@@ -31,13 +33,18 @@ class SpihtRestorer(Restorer):
         return vars(self)["provenance"].get("block", 32)
 
     def correction(self, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
-        ratio = ops.clip(parameters["ratio"], *_TRAINED_RATIOS)
+        ratio = ops.clip(parameters["ratio"], FINEST_RATIO, _COARSEST_RATIO)
         roughness = _roughness(pixels, self.grid)
         dtype = self.network.layers[-1].compute_dtype
         centred, told = (ops.cast(band, dtype) for band in ((pixels - 128) / 32, ops.log(roughness / 4)))
         bands = ops.concatenate([centred, told, block_positions(centred, self.grid)], axis=-1)
         estimate = self.network([bands, 1.5 * ops.log(ratio / 20)[:, None]], training=training)
-        return ops.cast(estimate, "float32") * ops.sqrt(roughness * ratio[:, None, None, None] / 4)
+        correction = ops.cast(estimate, "float32") * ops.sqrt(roughness * ratio[:, None, None, None] / 4)
+        if training or not self.guards:
+            return correction
+        # Near lossless, the network errs more than the codec did. A flat block spent all its bytes on its mean.
+        strength = ops.clip((ratio - FINEST_RATIO) / (_FULL_RATIO - FINEST_RATIO), 0, 1)
+        return correction * ops.where(roughness > _FLAT + 1e-4, strength[:, None, None, None], 0.0)
 
 
 def _roughness(pixels: Tensor, block: int) -> Tensor:
@@ -45,5 +52,5 @@ def _roughness(pixels: Tensor, block: int) -> Tensor:
     batch, height, width, _ = ops.shape(pixels)
     blocks = ops.reshape(pixels, (-1, block, width // block, block))
     steps = (blocks[:, 1:] - blocks[:, :-1], blocks[..., 1:] - blocks[..., :-1])
-    mean = 0.25 + sum(ops.mean(ops.abs(step), axis=(1, 3), keepdims=True) for step in steps) / 2
+    mean = _FLAT + sum(ops.mean(ops.abs(step), axis=(1, 3), keepdims=True) for step in steps) / 2
     return ops.reshape(ops.tile(mean, (1, block, 1, block)), (batch, height, width, 1))

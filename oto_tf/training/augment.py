@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-LUMA = np.array([0.299, 0.587, 0.114], "float32")
+from ..codecs.transforms import LUMA
+
 _FILTERS = (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS)
 _SHRUNK, _SHARPENED, _SHAPES = 0.30, 0.13, 0.12
 _BLURRED, _SATURATED, _NOISY, _COLLARED, _JITTERED = 0.04, 0.30, 0.08, 0.04, 0.5
@@ -48,7 +49,7 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
 
 def _resized(pixels: np.ndarray, side: int, resampling: Image.Resampling) -> np.ndarray:
     planes = np.ascontiguousarray(pixels.transpose(2, 0, 1), "float32")
-    return np.dstack([Image.fromarray(plane).resize((side, side), resampling) for plane in planes])
+    return np.dstack([np.asarray(Image.fromarray(plane).resize((side, side), resampling)) for plane in planes])
 
 
 def _retextured(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -61,7 +62,7 @@ def _retextured(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         change = ImageFilter.GaussianBlur(rng.uniform(0.5, 2))
     else:
         return pixels
-    return np.dstack([Image.fromarray(pixels[..., band]).filter(change) for band in range(pixels.shape[2])])
+    return np.dstack([np.asarray(Image.fromarray(plane).filter(change)) for plane in pixels.transpose(2, 0, 1)])
 
 
 def _shapes(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:

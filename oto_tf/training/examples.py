@@ -10,8 +10,9 @@ import numpy as np
 from .. import metrics
 from ..codecs import JPEG, JPEG2000, SPIHT, Codec
 from ..codecs.base import Pass
+from ..codecs.transforms import LUMA
 from ..errors import ArgumentError
-from .augment import LUMA, Augmentation, log_uniform
+from .augment import Augmentation, log_uniform
 from .images import Sampler, Window
 
 FIXED_POINT = 16
@@ -118,9 +119,12 @@ class SpihtExamples(Examples):
     bands = 1
 
     def make(self, window: Window, side: int, rng: np.random.Generator) -> Example:
-        clean, codec = _stored(self._scene(window, side, False, rng), window.clean.dtype), self.codec
+        scene, codec = self._scene(window, side, False, rng), self.codec
+        clean = _stored(scene, window.clean.dtype)
         if codec.ratio is None or self._strays(rng):
             beyond = self.augmentation is not None and rng.random() < 0.25
+            if self.told and self.augmentation and clean.dtype == np.uint8 and rng.random() < 0.12:
+                clean = _deepened(scene, rng)
             ratio = log_uniform(rng, 2.5, 128) if beyond else log_uniform(rng, 8, 64)
             codec = replace(codec, ratio=ratio * clean.itemsize)
         decoded = codec.degrade(clean)
@@ -136,11 +140,8 @@ class Jpeg2000Examples(Examples):
         colour = self.told and window.clean.shape[2] >= 3 and dtype == np.uint8 and codec.colour_transform is not False
         colour = colour and not (any_settings and rng.random() < 0.35)
         scene = self._scene(window, side, colour, rng)
-        if any_settings and self.told and not colour and dtype == np.uint8 and rng.random() < 0.45:
-            # Dithering fills the levels between the 8-bit ones, as a deeper sensor would.
-            dither = rng.uniform(-0.5, 0.5, scene.shape) * rng.random()
-            scene, dtype = (scene + dither) * log_uniform(rng, 2, 60) + 1000, np.dtype("uint16")
-        clean = _stored(scene, dtype)
+        deepen = any_settings and self.told and not colour and dtype == np.uint8 and rng.random() < 0.45
+        clean = _deepened(scene, rng) if deepen else _stored(scene, dtype)
         if any_settings:
             codec = self._settings(clean, rng)
         decoded = codec.degrade(clean)
@@ -189,6 +190,13 @@ def examples_class(codec: Codec | None, dtype: np.dtype) -> type[Examples]:
 
 def _stored(scene: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return np.rint(scene).clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype, order="C")
+
+
+def _deepened(scene: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """An 8-bit scene as a 16-bit sensor might give it. Dithering fills the levels in between."""
+    dither = rng.uniform(-0.5, 0.5, scene.shape) * rng.random()
+    values = (scene + dither) * log_uniform(rng, 2, 60) + rng.choice((0, 1000))
+    return _stored(np.where(scene > 0, values, 0), np.dtype("uint16"))
 
 
 def _widened(pixels: np.ndarray, bands: int) -> np.ndarray:

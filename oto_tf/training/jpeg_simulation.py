@@ -6,8 +6,9 @@ import numpy as np
 from keras import ops
 
 from ..codecs.jpeg import MODE_FLAGS, MODES
+from ..codecs.transforms import TO_YCC, dct
 from ..layers.base import Tensor
-from ..restorers.base import FROM_YCC, TO_YCC
+from ..restorers.base import FROM_YCC
 
 _HALVED = np.array([flags[:2] for flags in MODE_FLAGS.values()], "int32")
 _TO_PLANES = np.array([np.eye(3) if mode == "rgb" else TO_YCC for mode in MODES], "float32")
@@ -65,18 +66,12 @@ def _transforms(side: int) -> tuple[np.ndarray, np.ndarray]:
 
     A halved plane fills the first half of the coefficients, so that all modes have one shape.
     """
-    full, half = (np.kron(np.eye(length // 8), _dct(8)) for length in (side, side // 2))
+    full, half = (np.kron(np.eye(length // 8), dct(8)) for length in (side, side // 2))
     near = np.arange(side) // 2
     far = np.clip(near + np.tile([-1, 1], side // 2), 0, side // 2 - 1)
     box = half[:, near] / 2
     triangle = 0.75 * half.T[near] + 0.25 * half.T[far]
-    low = np.kron(np.eye(side // 16), _dct(16)[:8])
+    low = np.kron(np.eye(side // 16), dct(16)[:8])
     analysis = [full, *(np.vstack([rows, 0 * rows]) for rows in (box, low / np.sqrt(2)))]
     synthesis = [full.T, *(np.hstack([columns, 0 * columns]) for columns in (triangle, low.T * np.sqrt(2)))]
     return np.array(analysis, "float32"), np.array(synthesis, "float32")
-
-
-def _dct(size: int) -> np.ndarray:
-    frequency, position = np.ogrid[:size, :size]
-    basis = np.cos((2 * position + 1) * frequency * np.pi / (2 * size))
-    return basis / np.linalg.norm(basis, axis=1, keepdims=True)

@@ -1,0 +1,46 @@
+"""The pretrained SPIHT model and its guards."""
+
+import numpy as np
+import pytest
+from scenes import gap, read, scene, write
+
+import oto_tf
+from oto_tf import metrics
+from oto_tf.codecs import SPIHT
+
+CLEAN = scene(128, 160, 1)
+
+
+@pytest.mark.parametrize("ratio", [8, 16, 32, 64])
+@pytest.mark.parametrize("depth", [np.uint8(1), np.uint16(40)], ids=["uint8", "uint16"])
+def test_one_model_improves_every_ratio(ratio, depth):
+    clean, codec = CLEAN * depth, SPIHT(ratio * depth.itemsize)
+    decoded = codec.degrade(clean)
+    restored = oto_tf.restore(decoded, codec)
+    assert metrics.psnr(clean, restored) > metrics.psnr(clean, decoded) + 0.1
+    assert metrics.psnr_b(clean, restored, 32) > metrics.psnr_b(clean, decoded, 32) + 0.5
+
+
+def test_the_command_gives_the_same_result_in_any_chunks(oto, tmp_path):
+    decoded = SPIHT(16).degrade(scene(150, 203))
+    source = write(tmp_path / "decoded.tif", decoded)
+    assert oto("restore", source, tmp_path / "out.tif", "--codec", "spiht:16", "--chunk", 64).status == 0
+    assert (
+        gap(read(tmp_path / "out.tif"), oto_tf.restore(decoded, "spiht:16"))
+        <= 1
+        < gap(read(tmp_path / "out.tif"), decoded)
+    )
+
+
+def test_flat_blocks_stay_as_they_are():
+    clean = CLEAN.astype("uint16") + 3000
+    clean[:64] = 0
+    decoded = SPIHT(16).degrade(clean)
+    np.testing.assert_array_equal(oto_tf.restore(decoded, SPIHT(16))[:64], decoded[:64])
+
+
+@pytest.mark.parametrize("codec, reason", [(SPIHT(2), "loses too little"), (SPIHT(16, 64), "only blocks of 32 px")])
+def test_what_the_model_has_not_seen_is_left_as_it_is(codec, reason):
+    decoded = codec.degrade(CLEAN)
+    with pytest.warns(UserWarning, match=reason):
+        np.testing.assert_array_equal(oto_tf.restore(decoded, codec), decoded)
