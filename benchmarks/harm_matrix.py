@@ -102,7 +102,7 @@ ROWS = [
     *(Row("JPEG 2000, grey", f"{bits:g} bits", jp2(bits / 0.16), 1, "int16") for bits in (0.25, 3)),
     Row("JPEG 2000, grey, 5/3", "lossless", jp2(100, reversible=True), 1, "uint16"),
     *(spiht(ratio, "uint8") for ratio in (2, 4, 8, 16, 64)),
-    *(spiht(ratio, "uint16") for ratio in (8, 32)),
+    *(spiht(ratio, "uint16") for ratio in (8, 16, 32)),
     Row("GeoTIFF", "lossless", LOSSLESS),
 ]
 

@@ -10,7 +10,7 @@ from ..layers.base import Tensor, register
 from .base import Restorer
 from .positions import POSITION_BANDS, block_positions
 
-_FULL_RATIO, _COARSEST_RATIO = 4.0, 128.0
+_FULL_RATIO, _COARSEST_RATIO = 8.0, 128.0
 _FLAT = 0.25
 
 
