@@ -89,7 +89,8 @@ class Bench:
             "CLI, tiled GeoTIFF": lambda: self.cli(self.tiled()),
             "CLI, stripped GeoTIFF": lambda: self.cli(self.mosaic("strips", blockysize=16, **inputs.YCBCR)),
             "CLI, .jpg": lambda: self.cli(self.jpg()),
-            "CLI, VRT of 200 px tiles": self.vrt,
+            "CLI, VRT of 4 x 4 tiles": partial(self.vrt, 4),
+            "CLI, VRT of 200 px tiles": partial(self.vrt, self.side // 200),
             "CLI, nodata": lambda: self.cli(self.mosaic("nodata", tiled=True, nodata=0, **inputs.YCBCR)),
             "CLI, 4 bands (two passes)": lambda: self.cli(self.mosaic("four", 2, **four)),
             "CLI, JPEG 2000": lambda: self.cli(self.jp2()),
@@ -111,9 +112,9 @@ class Bench:
             "SPIHT `degrade`": partial(self.on_array, codecs.SPIHT(16).degrade, 3),
         }
 
-    def vrt(self) -> tuple[Work, int]:
-        path = self.folder / f"tiles-{self.side}.vrt"
-        return self.cli(inputs.tiled_vrt(self.mosaic("clean", tiled=True), path, self.side // 200))
+    def vrt(self, across: int) -> tuple[Work, int]:
+        path = self.folder / f"tiles-{self.side}-{across}.vrt"
+        return self.cli(inputs.tiled_vrt(self.mosaic("clean", tiled=True), path, across))
 
     def zarr(self) -> tuple[Work, int]:
         return partial(geo.restore, self.tiled(), self.folder / "result.zarr", overwrite=True), self.side**2
@@ -129,7 +130,7 @@ class Bench:
     def rioxarray(self) -> tuple[Work, int]:
         import rioxarray
 
-        return self.lazy(partial(rioxarray.open_rasterio, chunks=True))
+        return self.lazy(partial(rioxarray.open_rasterio, chunks={"x": 1024, "y": 1024}))
 
     def chips(self) -> tuple[Work, int]:
         source = self.tiled()

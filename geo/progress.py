@@ -50,7 +50,11 @@ class Progress:
 
     def advance(self, pixels: int) -> None:
         self._bar.advance(self._task, pixels)
-        if self._logs and self._bar.tasks[0].speed and time.perf_counter() - self._last_line > _SECONDS_BETWEEN_LOG_LINES:
+        if (
+            self._logs
+            and self._bar.tasks[0].speed
+            and time.perf_counter() - self._last_line > _SECONDS_BETWEEN_LOG_LINES
+        ):
             self._last_line, task = time.perf_counter(), self._bar.tasks[0]
             left = timedelta(seconds=task.time_remaining or 0)
             line = f"{task.description}: {task.percentage:.0f}%, {_Rate().render(task)}, {left} left"

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from .errors import OtoError
     from .networks import ARCNN, OTO
     from .saving import load
-    from .training import train
     from .serving.exporting import export
+    from .training import train
 
 __version__ = "0.1.0"
 __all__ = ["ARCNN", "OTO", "OtoError", "codecs", "export", "layers", "load", "metrics", "restore", "train"]
