@@ -16,7 +16,7 @@ from .transforms import LUMA
 
 # Below the first gap, rounding to whole levels is most of the error. From the second on, the residual counts in full.
 _USELESS_GAP, _FULL_GAP = 1.5, 4.5
-_SHARP, _NOISE_LIKE = 1.9, 2.6
+_SOFT, _SHARP, _NOISE_LIKE = 0.5, 1.9, 2.6
 _SWITCHES = {"yes": True, "no": False}
 
 
@@ -47,6 +47,9 @@ class Loss:
         """The share of a network's correction that is safe to apply, from 0 to 1."""
         gap = self.gap * min(1.0, self.gain)
         for_gap = min(gap / _FULL_GAP, 1) if gap > _USELESS_GAP else 0
+        if self.gain != 1:
+            # Scaled data can reach far outside the 8-bit range, beside a collar or when soft. The network errs there.
+            for_gap = np.clip((gap - _USELESS_GAP) / _FULL_GAP, 0, 1) * np.clip(self.sharpness / _SOFT, 0.5, 1)
         # In imagery that is nearly as sharp as noise, an error well below the pixels' differences cannot be predicted.
         for_noise = max((_NOISE_LIKE - self.sharpness) / (_NOISE_LIKE - _SHARP), (self.gap / self.difference) ** 2)
         return float(for_gap * min(1, for_noise))
