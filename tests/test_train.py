@@ -1,12 +1,14 @@
 """`oto train`, and what restoring does with its models."""
 
 import csv
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scenes import YCBCR, read, scene, write
-from training_setups import QUICK, TINY
+from training_setups import QUICK, TINY, run
 
 import oto_tf
 from oto_tf import geo, metrics
@@ -153,3 +155,13 @@ def test_a_blind_model_is_kept_from_what_it_has_not_seen(trained, codec, reason)
     found = why_unfit(card, codec, 1, UINT8)
     assert found is None if reason is None else reason in found
     assert "lost 0.40 dB" in why_unfit(replace(card, provenance=card.provenance | {"gain": -0.4}), codec, 1, UINT8)
+
+
+def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
+    shutil.copy(Path(__file__).parent / "stored/v1/unfinished.keras.checkpoint", tmp_path)
+    with np.load(tmp_path / "unfinished.keras.checkpoint") as stored:
+        first_weight = stored["arr_0"]
+    messages = []
+    model = run(tmp_path / "unfinished.keras", arch=TINY, recipe="muon", steps=3, resume=True, say=messages.append)
+    assert "Resuming at step 2 of a run of 3 steps." in messages
+    assert 0 < np.abs(model.get_weights()[0] - first_weight).max() < 0.005
