@@ -1,6 +1,6 @@
 """Times each feature through each interface, on a small and a large input, as ratios within this run.
 
-    python benchmarks/speed.py DATA WORK [--only WORD ...] [--side 10000] [--runs 1]
+    python benchmarks/speed.py DATA WORK [--only WORD ...] [--side 10000] [--runs 1] [--headline ROUNDS]
 
 DATA holds train/. WORK gets about 3 GB of inputs, which later runs reuse. Rates leave out start-up, which is timed
 on its own. Run it on a quiet machine.
@@ -157,6 +157,18 @@ def training_rate(data: Path, folder: Path) -> float:
     return float(batch * patch**2 * np.ptp(log["step"]) / np.ptp(log["seconds"]))
 
 
+def headline(large: Bench, rounds: int) -> None:
+    """A shared machine's speed drifts, so the main case takes turns with its yardsticks."""
+    import yardsticks
+
+    work, pixels = large.cli(large.tiled())
+    print("| Round | `oto restore`, Mpx/s | x `spp` | Of `fast` alone |\n|---|---|---|---|")
+    for number in range(1, rounds + 1):
+        spp, alone = yardsticks.ffmpeg_spp(large.jpg(), pixels), yardsticks.network_alone("jpeg-fast", 2048)
+        rate = pixels / yardsticks.seconds(work, runs=1)
+        print(f"| {number} | {rate / 1e6:.2f} | {rate / spp:.2f} | {rate / alone:.0%} |", flush=True)
+
+
 def start_ups(small: Bench) -> Iterator[tuple[str, list[Any]]]:
     command = Path(sys.executable).with_name("oto")
     yield "`oto --help`", [command, "--help"]
@@ -171,6 +183,9 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--only", nargs="*", default=[""], help="only the cases with one of these words")
     parser.add_argument("--side", type=int, default=10_000)
+    parser.add_argument(
+        "--headline", type=int, metavar="ROUNDS", help="only the main case, in turn with its yardsticks"
+    )
     parser.add_argument("--runs", type=int, default=1, help="runs on the large input")
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
@@ -179,6 +194,9 @@ def main() -> None:
 
     services = Services(options.work)
     small, large = (Bench(options.data, options.work, side, services) for side in (SMALL, options.side))
+    if options.headline:
+        small.cli(small.tiled())[0]()
+        return headline(large, options.headline)
     product, spp = yardsticks.matrix_product(), yardsticks.ffmpeg_spp(large.jpg(), options.side**2)
     dncnn, alone = yardsticks.dncnn3(), {}
     print("| Yardstick | Rate | Of the matrix product |\n|---|---|---|")
@@ -211,7 +229,7 @@ def main() -> None:
 
     if any(word in "training" for word in options.only):
         rate = training_rate(options.data, options.work)
-        print(f"\nTraining `fast`: {rate / 1e6:.2f} Mpx/s, or {alone['jpeg-fast'] / rate:.1f} times the network alone")
+        print(f"\nTraining `fast`: {rate / 1e6:.2f} Mpx/s, or {rate / alone['jpeg-fast']:.0%} of the network alone")
     if any(word in "start-up" for word in options.only):
         print("\n| Start-up | Seconds |\n|---|---|")
         for name, command in start_ups(small):
