@@ -8,7 +8,7 @@ from oto_tf.architecture import round_up
 from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box
 
-from .limits import MAX_CHUNK, MIN_CHUNK
+from .limits import MAX_CHUNK
 
 # A chunk is one tile of the scratch file, and a TIFF tile's sides are multiples of this.
 TILE_MULTIPLE = 16
@@ -32,10 +32,8 @@ class Plan:
     @classmethod
     def cover(cls, box: Box, side: int, swath: int) -> "Plan":
         """Chunks of about `side` squared. Where a swath is very wide they are flatter, as a row of them is cached."""
-        if not isinstance(side, Integral) or not side >= MIN_CHUNK:
-            raise ArgumentError(
-                f"A chunk's side is a whole number of pixels from {MIN_CHUNK} up. Received: chunk={side}"
-            )
+        if not isinstance(side, Integral) or side < 1:
+            raise ArgumentError(f"A chunk's side is a whole number of pixels from 1 up. Received: chunk={side}")
         side = min(int(side), MAX_CHUNK)
         height = min(side, max(_ROW_OF_CHUNKS_PIXELS // swath, side // 4))
         wanted = height, min(side * side // height, MAX_CHUNK)

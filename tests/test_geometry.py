@@ -32,7 +32,7 @@ def test_overlap_and_difference(first, second):
     assert (first & second).area == (paint([first, second]) == 2).sum()
 
 
-@given(boxes(), st.integers(16, 400), st.integers(1, 2**21))
+@given(boxes(), st.integers(1, 400), st.integers(1, 2**21))
 def test_chunks_cover_every_pixel_once(box, side, swath):
     plan = Plan.cover(box, side, swath)
     np.testing.assert_array_equal(paint(plan), paint([box]))

@@ -22,13 +22,13 @@ class PairRestorer(Restorer):
 
     @property
     def grid(self) -> int:  # type: ignore[override]
-        return math.lcm(vars(self)["provenance"]["block"], 2)
+        return math.lcm(self.provenance["block"], 2)
 
     # Fine errors in deep data are far below what half precision resolves of the pixels.
     tolerates_bfloat16 = False
 
     def correction(self, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
-        facts = vars(self)["provenance"]
+        facts = self.provenance
         if pixels.shape[-1] != len(facts["means"]):
             raise ArgumentError(f"{self.name} takes {len(facts['means'])} bands. Received: {pixels.shape[-1]}")
         centred = (pixels - np.array(facts["means"], "float32")) / facts["spread"]

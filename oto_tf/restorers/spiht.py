@@ -30,7 +30,7 @@ class SpihtRestorer(Restorer):
 
     @property
     def grid(self) -> int:  # type: ignore[override]
-        return vars(self)["provenance"].get("block", 32)
+        return self.provenance.get("block", 32)
 
     def correction(self, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
         ratio = ops.clip(parameters["ratio"], FINEST_RATIO, _COARSEST_RATIO)
