@@ -44,7 +44,8 @@ def test_three_equal_bands_in_grey_mode_are_one_band():
 @pytest.mark.parametrize("quality", [30, 75, 90])
 def test_it_matches_gdals_libjpeg_in_one_of_its_two_forms(quality):
     """rasterio 1.4 has IJG libjpeg 9, and 1.5 libjpeg-turbo. The form that fits must fit far better than the other."""
-    clean = scene(96, 96)
+    # The sample is nearly grey. With a shifted blue band, the forms differ by much more than rounding does.
+    clean = np.dstack([scene(96, 96)[..., :2], scene(96, 99)[:, 3:, 2]])
     with no_georeferencing_warning(), MemoryFile() as file:
         with file.open(driver="JPEG", width=96, height=96, count=3, dtype="uint8", quality=quality) as target:
             target.write(clean.transpose(2, 0, 1))

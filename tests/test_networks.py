@@ -120,7 +120,7 @@ def test_alpha_reads_back():
 def test_mixed_precision_keeps_the_long_skip_exact():
     model, image = oto_tf.OTO("RC", width=2, dtype="mixed_bfloat16"), noise(6, 6, 1)
     head = model.get_layer("head")
-    head.kernel.assign(ops.zeros_like(head.kernel))
+    head.kernel.assign(np.zeros(head.kernel.shape, "float32"))
     assert head.compute_dtype == "bfloat16"
     np.testing.assert_array_equal(run(model, image), image)
 
