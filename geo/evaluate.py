@@ -18,7 +18,7 @@ from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box
 from oto_tf.models import Model, choose
 
-from .folders import find_rasters
+from .folders import find_rasters, name_within
 from .scores import Change
 from .views import Source, View, open_views
 
@@ -76,7 +76,7 @@ def evaluate(
     codec, images = codecs.parse(codec), []
     model = choose(model, codec)
     for path in track(find_rasters(data)):
-        name = path.name if path == Path(data) else path.relative_to(data).as_posix()
+        name = name_within(path, data)
         recording = warnings.catch_warnings(record=True, action="always", category=UserWarning)
         with recording as caught, open_views(path, bands=bands) as (view,):
             try:

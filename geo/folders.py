@@ -29,6 +29,11 @@ def find_rasters(path: str | os.PathLike[str]) -> list[Path]:
     return rasters
 
 
+def name_within(file: Path, root: str | os.PathLike[str]) -> str:
+    """What a report calls a file that `find_rasters(root)` gave."""
+    return file.name if file == Path(root) else file.relative_to(root).as_posix()
+
+
 def _rasters_under(folder: Path, seen: set[Path]) -> Iterator[Path]:
     """Follows links, but enters each folder once."""
     seen.add(folder.resolve())

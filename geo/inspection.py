@@ -92,6 +92,7 @@ def _measured(raster: Raster, evidence: Evidence, basis: str, model: Model | str
         codec = codec.measure(samples)
     if reason := codec.why_untouched():
         return Finding(codec, basis, reason=reason)
+    # A codec that stands for a whole range is refused here, before any work.
     codec.passes(len(raster.image_bands), raster.dtype)
     chosen = choose(model, codec)
     if reason := why_unfit(chosen.card, codec, len(raster.image_bands), raster.dtype):

@@ -13,7 +13,7 @@ from oto_tf.geometry import Box, sample_boxes
 from oto_tf.training.images import Window, check_match, whole_window
 
 from .access import open_raster, settings
-from .folders import find_rasters
+from .folders import find_rasters, name_within
 from .views import View, open_views, whole_view
 
 CLEAN, DEGRADED = "clean", "degraded"
@@ -54,7 +54,7 @@ def holds_pairs(data: Path) -> bool:
 def clean_images(data: Path) -> list[FileImage]:
     """The rasters in a folder, or one file."""
     view_of = _opener()
-    return [FileImage([path], _name(path, data), view_of) for path in find_rasters(data)]
+    return [FileImage([path], name_within(path, data), view_of) for path in find_rasters(data)]
 
 
 def paired_images(data: Path) -> list[FileImage]:
@@ -68,7 +68,7 @@ def paired_images(data: Path) -> list[FileImage]:
         )
     view_of, images = _opener(), []
     for stem, path in clean.items():
-        images.append(FileImage([path, degraded[stem]], _name(path, data), view_of))
+        images.append(FileImage([path, degraded[stem]], name_within(path, data), view_of))
         with open_views(path, degraded[stem]) as views:
             if views[0].shape != images[-1].shape[:2]:
                 raise ArgumentError(f"The two images of a pair cover the same ground. Received: a shift in {stem}")
@@ -81,10 +81,6 @@ def _by_stem(folder: Path) -> dict[Path, Path]:
         if (other := files.setdefault(path.relative_to(folder).with_suffix(""), path)) != path:
             raise ArgumentError(f"Pairs are matched by name without the extension. Received: {other} and {path}")
     return files
-
-
-def _name(path: Path, data: Path) -> str:
-    return path.name if path == data else path.relative_to(data).as_posix()
 
 
 def _opener() -> Callable[[Path], View]:
