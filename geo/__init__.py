@@ -11,7 +11,7 @@ import wrapt
 
 if TYPE_CHECKING:
     from .chipping import Chip, Chips, chips
-    from .lazy import open
+    from .lazy.files import open
     from .pipeline import Report, restore
     from .training import train
 
@@ -22,12 +22,12 @@ _HOMES = {
     "Chips": "chipping",
     "Report": "pipeline",
     "chips": "chipping",
-    "open": "lazy",
+    "open": "lazy.files",
     "restore": "pipeline",
     "train": "training",
 }
 
-wrapt.register_post_import_hook(lambda _: importlib.import_module(".accessor", __name__), "xarray")
+wrapt.register_post_import_hook(lambda _: importlib.import_module(".lazy.accessor", __name__), "xarray")
 
 
 def __getattr__(name: str) -> Any:

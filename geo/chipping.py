@@ -22,9 +22,9 @@ from oto_tf.geometry import Box
 
 from .area import Area
 from .errors import AreaError
-from .lazy import read_restored, side_for
+from .lazy.files import read_restored, side_for
+from .lazy.rewinding import in_any_order
 from .limits import MAX_CHUNK
-from .rewinding import in_any_order
 from .source import RestoredSource
 
 _MAX_CHIPS = 50_000_000

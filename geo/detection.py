@@ -13,11 +13,11 @@ from rasterio.io import DatasetReader
 from oto_tf.codecs import JPEG, Codec
 from oto_tf.geometry import Box, Point
 
-from . import jpeg2000_header, jpeg_header, nitf
 from .access import is_virtual, open_bytes
 from .errors import SourceError
-from .jpeg_header import JpegHeader, JpegHeaderError
-from .tile_stores import read_tile_store
+from .formats import jpeg2000_header, jpeg_header, nitf
+from .formats.jpeg_header import JpegHeader, JpegHeaderError
+from .formats.tile_stores import read_tile_store
 
 _RGB = {ColorInterp.red, ColorInterp.green, ColorInterp.blue}
 # The rare 4:4:0, 4:1:1 and 4:1:0 take the mode that leaves as many chroma samples, or the nearest to it.

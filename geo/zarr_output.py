@@ -103,7 +103,7 @@ def _create(store: Path, job: Job, layout: Element) -> None:
     # Every restoration imports this module, and few need these.
     import dask.array
 
-    from .labels import label
+    from .lazy.labels import label
 
     raster, shape = job.raster, job.box.shape
     with open_raster(tostring(layout, encoding="unicode")) as dataset:

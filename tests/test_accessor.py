@@ -17,7 +17,7 @@ from scenes import CRS, TRANSFORM, YCBCR, gap, read, scene, write
 import oto_tf
 from oto_tf import geo
 from oto_tf.codecs import JPEG, JPEG2000
-from oto_tf.geo import own_values, rewinding
+from oto_tf.geo.lazy import own_values, rewinding
 from oto_tf.geo.raster import Raster
 from oto_tf.geo.source import RestoredSource
 

@@ -10,7 +10,7 @@ from PIL import Image
 from scenes import scene, write
 
 from oto_tf.codecs import JPEG2000
-from oto_tf.geo.jpeg2000_header import HeaderError, parse, read_header
+from oto_tf.geo.formats.jpeg2000_header import HeaderError, parse, read_header
 
 
 def encode(pixels=None, **options):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from scenes import scene
 
-from oto_tf.geo.jpeg_header import JpegHeaderError, parse
+from oto_tf.geo.formats.jpeg_header import JpegHeaderError, parse
 
 tables = st.lists(st.integers(1, 255), min_size=64, max_size=64)
 

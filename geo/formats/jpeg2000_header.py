@@ -10,8 +10,8 @@ from rasterio.io import DatasetReader
 from oto_tf.codecs import JPEG2000
 from oto_tf.errors import OtoError
 
+from ..access import open_bytes
 from . import nitf
-from .access import open_bytes
 
 _START = b"\xff\x4f\xff\x51"  # SOC, then SIZ
 _COD, _SOT = 0xFF52, 0xFF90

@@ -19,11 +19,11 @@ from oto_tf.geometry import Box, Point, sample_boxes
 from oto_tf.models import Model, choose
 from oto_tf.restoring import Restoration
 
-from . import workers
-from .inspection import Finding
-from .plan import Plan
-from .raster import SWATH, Block, Raster
-from .source import restore_file
+from .. import workers
+from ..inspection import Finding
+from ..plan import Plan
+from ..raster import SWATH, Block, Raster
+from ..source import restore_file
 from .tracing import Window
 
 _FORENSIC_GRID = 16

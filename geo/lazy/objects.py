@@ -14,14 +14,14 @@ from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box
 from oto_tf.models import Model, resolve
 
+from ..errors import SourceError
+from ..mosaic import find_regions
+from ..plan import Plan
+from ..raster import SWATH, Raster
+from ..source import RestoredSource
 from . import own_values
-from .errors import SourceError
-from .lazy import Pixels, side_for
-from .mosaic import find_regions
-from .plan import Plan
-from .raster import SWATH, Raster
+from .files import Pixels, side_for
 from .rewinding import in_any_order
-from .source import RestoredSource
 from .tracing import MismatchError, has_nodata_of, place_on, trace
 
 _BAND_NAMES = ("band", "bands", "channel", "channels", "rgb", "variable")

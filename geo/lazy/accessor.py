@@ -40,7 +40,7 @@ class ArrayAccessor:
             >>> lazy = geo.open("mosaic.vrt").oto.restore()  # doctest: +SKIP
             >>> lazy[:, :1000, :1000].compute()  # doctest: +SKIP
         """
-        from .labelled import Request, restore_array
+        from .objects import Request, restore_array
 
         return restore_array(self._array, Request.of(model, codec, source, chunk))
 
@@ -74,6 +74,6 @@ class DatasetAccessor:
             >>> bands = rioxarray.open_rasterio("ortho.tif", band_as_variable=True)  # doctest: +SKIP
             >>> bands.oto.restore().band_1  # doctest: +SKIP
         """
-        from .labelled import Request, restore_dataset
+        from .objects import Request, restore_dataset
 
         return restore_dataset(self._dataset, Request.of(model, codec, source, chunk), variables)

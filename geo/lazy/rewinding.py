@@ -10,7 +10,7 @@ import numpy as np
 
 from oto_tf.geometry import Box
 
-from .raster import Block, Raster
+from ..raster import Block, Raster
 
 _TOP_DOWN_DRIVERS = ("JPEG", "PNG")
 # Anything smaller stays in GDAL's block cache.

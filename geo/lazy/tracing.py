@@ -16,11 +16,11 @@ from dask.base import tokenize
 from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box
 
-from .access import no_georeferencing_warning
-from .lazy import chunk_shape, identity_of, read_restored, read_stored
-from .raster import Raster
-from .redaction import redact
-from .source import RestoredSource, off_nodata
+from ..access import no_georeferencing_warning
+from ..raster import Raster
+from ..redaction import redact
+from ..source import RestoredSource, off_nodata
+from .files import chunk_shape, identity_of, read_restored, read_stored
 
 _SAMPLE_SIDE = 64
 _SAMPLE_PLACES = ((0, 0), (0.5, 0.5), (0.25, 0.75), (0.75, 0.25), (1, 1))

@@ -15,13 +15,13 @@ from oto_tf.geometry import Box
 from oto_tf.models import Model, choose
 from oto_tf.restoring import chunk_side
 
-from . import handles, workers
-from .errors import SourceError
+from .. import handles, workers
+from ..errors import SourceError
+from ..plan import Plan
+from ..raster import SWATH, Block, Raster, stamp_of
+from ..source import RestoredSource
 from .labels import label
-from .plan import Plan
-from .raster import SWATH, Block, Raster, stamp_of
 from .rewinding import in_any_order
-from .source import RestoredSource
 
 _DEFAULT_SIDE = 1024
 

@@ -1,0 +1,1 @@
+"""What file formats say of their own compression, read from their bytes where GDAL does not tell."""

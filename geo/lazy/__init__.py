@@ -1,0 +1,1 @@
+"""Lazy arrays: `geo.open` and the `.oto` accessor, on xarray and dask."""
