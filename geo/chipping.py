@@ -204,7 +204,7 @@ class Chips(Sequence[Chip]):
                 pixels[:] = np.array(blank).astype(image.dtype)
             pixels[part.within(box)] = image[part.within(inside)]
             valid[part.within(box)] = True if known is None else known[part.within(inside)].any(axis=2)
-            cut.append(Chip(number, pixels, valid, self._transform * Affine.translation(box.left, box.top)))
+            cut.append(Chip(number, pixels, valid, self._transform @ Affine.translation(box.left, box.top)))
         return cut
 
 

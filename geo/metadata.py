@@ -101,7 +101,7 @@ def _set_tags(root: Element, domain: str, tags: Mapping[str, str]) -> None:
 def _move_origin(root: Element, top: int, left: int) -> None:
     """Keeps every kind of georeferencing true after a crop."""
     for element in root.findall("GeoTransform"):
-        transform = Affine.from_gdal(*map(float, (element.text or "").split(","))) * Affine.translation(left, top)
+        transform = Affine.from_gdal(*map(float, (element.text or "").split(","))) @ Affine.translation(left, top)
         element.text = ", ".join(map(repr, transform.to_gdal()))
     for point in root.iter("GCP"):
         for key, shift in (("Line", top), ("Pixel", left)):

@@ -51,5 +51,5 @@ def gap(first, second):
 
 def area(*polygons, transform=TRANSFORM):
     """Polygons given as (column, row) points."""
-    shapes = [shapely.Polygon([transform * point for point in polygon]) for polygon in polygons]
+    shapes = [shapely.Polygon([transform @ point for point in polygon]) for polygon in polygons]
     return geopandas.GeoDataFrame(geometry=shapes, crs=CRS)

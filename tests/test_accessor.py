@@ -138,7 +138,7 @@ def test_layouts(layout, ortho, expected):
 
 @pytest.mark.parametrize("masked", [False, True])
 def test_a_clipped_array_is_restored_inside_and_left_outside(masked, ortho, expected):
-    disc = geopandas.GeoSeries([shapely.Point(TRANSFORM * (101, 77)).buffer(25)], crs=CRS)
+    disc = geopandas.GeoSeries([shapely.Point(TRANSFORM @ (101, 77)).buffer(25)], crs=CRS)
     array = rioxarray.open_rasterio(ortho, masked=masked)
     clipped = array.rio.clip(disc)
     result = clipped.oto.restore().values
@@ -320,7 +320,7 @@ def test_a_lossless_file_comes_back_as_it_is_with_a_warning(tmp_path):
 
 
 def test_a_rotated_raster_keeps_its_transform_and_its_windows_are_found(tmp_path):
-    turned = TRANSFORM * Affine.rotation(20)
+    turned = TRANSFORM @ Affine.rotation(20)
     path = write(tmp_path / "turned.tif", scene(), transform=turned, **Q30)
     wanted = restored_file(path)
     assert geo.open(path).oto.restore().rio.transform() == turned

@@ -24,7 +24,7 @@ def check(source, aoi, truth, **options):
     geo.restore(source, source.with_name("part.tif"), aoi=aoi, overwrite=True, **options)
     with rasterio.open(source) as whole, rasterio.open(source.with_name("part.tif")) as part:
         inside = rasterio.features.geometry_mask(truth.geometry, whole.shape, whole.transform, invert=True)
-        left, top = (round(value) for value in ~whole.transform * (part.transform.c, part.transform.f))
+        left, top = (round(value) for value in ~whole.transform @ (part.transform.c, part.transform.f))
         crop = np.s_[top : top + part.height, left : left + part.width]
         assert inside[crop].sum() == inside.sum() > 0
         valid = inside[crop] & (whole.dataset_mask()[crop] > 0)
@@ -54,7 +54,7 @@ def test_the_outside_is_marked_as_the_source_marks_it(marking, tmp_path):
 
 
 def test_rotation_and_rpcs_follow_the_crop(tmp_path):
-    rotated, ones = TRANSFORM * rasterio.Affine.rotation(30), [1.0] + [0.0] * 19
+    rotated, ones = TRANSFORM @ rasterio.Affine.rotation(30), [1.0] + [0.0] * 19
     rpcs = RPC(1, 2, 3, 4, ones, ones, 50, 6, 7, 8, ones, ones, 90, 10)
     source = write(tmp_path / "in.tif", scene(), transform=rotated, rpcs=rpcs, **YCBCR)
     aoi = area(TRIANGLE, transform=rotated)

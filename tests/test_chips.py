@@ -11,7 +11,7 @@ from oto_tf import geo
 
 
 def on_map(left, top, right, bottom):
-    return shapely.box(*(TRANSFORM * (left, bottom)), *(TRANSFORM * (right, top)))
+    return shapely.box(*(TRANSFORM @ (left, bottom)), *(TRANSFORM @ (right, top)))
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def test_grid_chips_are_windows_of_the_restored_file(ortho, expected):
     chips = geo.chips(ortho, 64, stride=50)
     assert len(chips) == len(chips.footprints) == 6
     for number, chip in enumerate(chips):
-        left, top = map(round, ~TRANSFORM * (chip.transform * (0, 0)))
+        left, top = map(round, ~TRANSFORM @ (chip.transform @ (0, 0)))
         assert (chip.number, top, left) == (number, (0, 36)[number // 3], (0, 50, 86)[number % 3])
         assert gap(chip.pixels, expected[top : top + 64, left : left + 64]) <= 1
         assert chip.valid.all()
@@ -52,7 +52,7 @@ def test_an_area_keeps_only_its_chips(ortho):
 
 
 def test_features_keep_their_index_and_columns_and_may_overhang(ortho, expected):
-    places = [on_map(40, 30, 60, 50), shapely.Point(TRANSFORM * (900, 900)), shapely.Point(TRANSFORM * (4, 50)), None]
+    places = [on_map(40, 30, 60, 50), shapely.Point(TRANSFORM @ (900, 900)), shapely.Point(TRANSFORM @ (4, 50)), None]
     features = geopandas.GeoDataFrame({"use": list("abcd")}, geometry=places, crs=CRS).set_axis([7, 5, 3, 1])
     with pytest.warns(UserWarning, match="2 of 4 features"):
         chips = geo.chips(ortho, 32, features=features.to_crs(4326))

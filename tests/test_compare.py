@@ -124,7 +124,7 @@ def test_crops_and_the_map_show_where_it_changed(tmp_path):
 def test_after_may_be_a_crop(tmp_path):
     before = scene(200, 300)
     page = page_of(
-        tmp_path, before, before[21:70, 33:90] // 2, {"transform": TRANSFORM * rasterio.Affine.translation(33, 21)}
+        tmp_path, before, before[21:70, 33:90] // 2, {"transform": TRANSFORM @ rasterio.Affine.translation(33, 21)}
     )
     assert np.array_equal(picture(page, "Crop 1, before")[..., :3], before[21:70, 33:90])
     assert re.search(r"row 21,\s+column 33", page.read_text())

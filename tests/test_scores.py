@@ -59,11 +59,11 @@ def test_a_crop_lines_up_by_its_coordinates(tmp_path):
     inside = np.s_[3:43, 5:205]
     scores = score(
         write(tmp_path / "truth.tif", TRUTH),
-        write(tmp_path / "crop.tif", IMAGE[inside], transform=TRANSFORM * Affine.translation(5, 3)),
+        write(tmp_path / "crop.tif", IMAGE[inside], transform=TRANSFORM @ Affine.translation(5, 3)),
     )
     assert scores["psnr"] == pytest.approx(metrics.psnr(TRUTH[inside], IMAGE[inside]))
     assert scores["psnr_b"] < metrics.psnr_b(TRUTH[inside], IMAGE[inside]) - 0.3
-    cropped_truth = write(tmp_path / "crop.tif", TRUTH[inside], transform=TRANSFORM * Affine.translation(5, 3))
+    cropped_truth = write(tmp_path / "crop.tif", TRUTH[inside], transform=TRANSFORM @ Affine.translation(5, 3))
     assert score(cropped_truth, write(tmp_path / "image.tif", IMAGE)) == scores
 
 
@@ -75,10 +75,10 @@ def test_another_spelling_of_the_crs_lines_up(tmp_path):
 @pytest.mark.parametrize(
     ("pixels", "options", "message"),
     [
-        (IMAGE, {"transform": TRANSFORM * Affine.translation(0.5, 0)}, "same pixel grid"),
-        (IMAGE, {"transform": TRANSFORM * Affine.scale(2)}, "same pixel grid"),
-        (IMAGE, {"transform": TRANSFORM * Affine.translation(0, 48)}, "do not overlap"),
-        (IMAGE, {"crs": "EPSG:32612", "transform": TRANSFORM * Affine.translation(8, 0)}, "same pixel grid"),
+        (IMAGE, {"transform": TRANSFORM @ Affine.translation(0.5, 0)}, "same pixel grid"),
+        (IMAGE, {"transform": TRANSFORM @ Affine.scale(2)}, "same pixel grid"),
+        (IMAGE, {"transform": TRANSFORM @ Affine.translation(0, 48)}, "do not overlap"),
+        (IMAGE, {"crs": "EPSG:32612", "transform": TRANSFORM @ Affine.translation(8, 0)}, "same pixel grid"),
         (IMAGE[..., :1], {}, "3 band"),
         (IMAGE * np.uint16(257), {}, "differ in depth"),
         (IMAGE.astype("complex64"), {}, "real numbers"),

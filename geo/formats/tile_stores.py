@@ -53,7 +53,7 @@ def read_tile_store(dataset: DatasetReader) -> TileStore:
             database.execute(f"SELECT tile_data {tiles} AND tile_column = ? AND tile_row = ?", place).fetchone()[0]
             for place in jpegs[:: 1 + len(jpegs) // _SAMPLED_TILES]
         ]
-    left, top = (round(value) for value in ~dataset.transform * (west, north))
+    left, top = (round(value) for value in ~dataset.transform @ (west, north))
     others = [entry for entry in listing if entry[3] != b"\xff\xd8"]
     boxes = tuple(Box(0, 0, height, width).moved(top + down * height, left + at * width) for at, _, down, _ in others)
     return TileStore((top, left), samples, boxes if samples else (), any(entry[3] == b"RI" for entry in others))

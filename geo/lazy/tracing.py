@@ -110,14 +110,14 @@ def place_on(raster: Raster, image: xarray.DataArray) -> Window | None:
     elif {"yc", "xc"} <= set(image.coords):
         # rioxarray's coordinates for a rotated grid.
         xs, ys = image["xc"].to_numpy(), image["yc"].to_numpy()
-        rows, columns = (~transform * (xs[:, 0], ys[:, 0]))[1] - 0.5, (~transform * (xs[0], ys[0]))[0] - 0.5
+        rows, columns = (~transform @ (xs[:, 0], ys[:, 0]))[1] - 0.5, (~transform @ (xs[0], ys[0]))[0] - 0.5
     elif y in image.coords and x in image.coords and transform.b == transform.d == 0:
         rows = (image[y].to_numpy() - transform.f) / transform.e - 0.5
         columns = (image[x].to_numpy() - transform.c) / transform.a - 0.5
     else:
         with no_georeferencing_warning():
             own = image.rio.transform()
-        left, top = ~transform * (own.c, own.f)
+        left, top = ~transform @ (own.c, own.f)
         rows, columns = top + np.arange(image.shape[-2]), left + np.arange(image.shape[-1])
     steps = tuple(1 if places[-1] >= places[0] else -1 for places in (rows, columns))
     for places, step in zip((rows, columns), steps, strict=True):
