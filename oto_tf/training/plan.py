@@ -140,17 +140,6 @@ def make_plan(
     )
 
 
-def copy_matching(source: Network, target: Network) -> float:
-    """Copies each layer that has the same name and shapes in both, and returns the share of weights that it set."""
-    known = {layer.name: layer.get_weights() for layer in source.layers}
-    copied = 0
-    for layer in target.layers:
-        if [w.shape for w in known.get(layer.name, [])] == [tuple(w.shape) for w in layer.weights] != []:
-            layer.set_weights(known[layer.name])
-            copied += layer.count_params()
-    return copied / target.count_params()
-
-
 def _common_bands(images: Sequence[Image]) -> int:
     for image in images:
         if image.shape[2] != images[0].shape[2]:

@@ -20,10 +20,11 @@ from .batches import Batch, Batches, validation_batch
 from .drivers import Driver
 from .images import Image, NothingToDraw, Sampler, split
 from .objective import Objective
-from .plan import copy_matching, make_plan
+from .plan import make_plan
 from .records import Progress, Records, write_atomically
 from .schedule import Stretch, next_stretch
 from .settings import Settings
+from .transfer import carry_over
 
 _VALIDATION_PATCHES, _VALIDATION_BATCH = 96, 16
 
@@ -66,7 +67,7 @@ class Run:
             self.objective = Objective(self.restorer, settings.recipe != "paper", self.provenance.get("level", 1.0))
             self.optimizer = plan.optimizer()
             self.optimizer.build(self.objective.trainable_weights)
-        copied = 1.0 if init is None else copy_matching(init.network, self.restorer.network)
+        copied = 1.0 if init is None else carry_over(init.network, self.restorer.network)
         if copied < 0.5:
             raise ArgumentError(f"{settings.init} is another network than {settings.arch}. Leave out one of the two.")
         if copied < 1:
