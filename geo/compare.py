@@ -115,14 +115,14 @@ def compare(
         difference, overview = survey.maps()
         hottest = float(np.percentile(difference.compressed(), 99.5) or difference.max()) if survey.changed else 1.0
         heat = np.dstack([np.interp(difference, np.linspace(0, hottest, len(_HEAT)), ramp) for ramp in _HEAT.T])
-        old_tags, dtype = views[0].raster.tags(), views[0].dtype
+        old_tags, dtype = views[0].dataset.tags(), views[0].dtype
         templates = jinja2.Environment(
             loader=jinja2.FileSystemLoader(Path(__file__).parent / "assets"), autoescape=True
         )
         text = templates.get_template("compare.html").render(
             names=[view.name for view in views],
             view=views[0],
-            tags={key: redact(value) for key, value in views[1].raster.tags().items() if old_tags.get(key) != value},
+            tags={key: redact(value) for key, value in views[1].dataset.tags().items() if old_tags.get(key) != value},
             survey=survey,
             scores=scores and {title: scores.cells(metric) for metric, title in TITLES.items()},
             crops=[_crop(views, window, peak) for window in survey.crops()],

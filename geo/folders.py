@@ -54,8 +54,8 @@ def _is_raster(file: Path) -> bool:
     if suffix in _RASTERS | _SIDECARS or not file.is_file():
         return suffix in _RASTERS
     try:
-        with open_raster(file) as raster:
-            return bool(raster.count or raster.subdatasets)
+        with open_raster(file) as dataset:
+            return bool(dataset.count or dataset.subdatasets)
     except NotARasterError:
         return False
     except SourceError:

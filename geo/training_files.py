@@ -31,14 +31,14 @@ class FileImage:
         self.shape, self.dtype = layouts[0]
 
     def window(self, box: Box) -> Window | None:
-        spans = slice(box.top, box.bottom), slice(box.left, box.right)
+        spans = box.within(Box.of_shape(self.shape))
         with self._reading, settings():
             return whole_window([self._view_of(path).read(spans) for path in self.paths])
 
     def jpeg_damage(self, *, search_pixels: bool) -> str | None:
         """How the clean image shows that it went through JPEG, if it does."""
-        raster = self._view_of(self.paths[0]).raster
-        if raster.driver == "JPEG" or raster.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION", "").endswith("JPEG"):
+        dataset = self._view_of(self.paths[0]).dataset
+        if dataset.driver == "JPEG" or dataset.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION", "").endswith("JPEG"):
             return "stored as JPEG"
         if not search_pixels or self.dtype != np.uint8:
             return None

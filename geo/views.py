@@ -16,6 +16,7 @@ from oto_tf.metrics import Window, default_peak
 
 from .access import GDAL_ERRORS, cause_of, open_raster, settings
 from .errors import SourceError
+from .formats.truncation import check_whole
 from .raster import BITS_TAG
 from .redaction import redact
 
@@ -27,14 +28,14 @@ _CACHE_BYTES = 256 * 2**20
 class View:
     """Some bands of a rectangle of an open raster. A palette reads as its colours."""
 
-    raster: rasterio.DatasetReader
+    dataset: rasterio.DatasetReader
     indexes: tuple[int, ...]
     shape: tuple[int, int]
     origin: tuple[int, int] = (0, 0)
 
     @property
     def name(self) -> str:
-        return PurePath(redact(self.raster.name)).name
+        return PurePath(redact(self.dataset.name)).name
 
     @property
     def bands(self) -> int:
@@ -42,11 +43,11 @@ class View:
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype("uint8" if self._has_palette else self.raster.dtypes[self.indexes[0] - 1])
+        return np.dtype("uint8" if self._has_palette else self.dataset.dtypes[self.indexes[0] - 1])
 
     def peak(self, *others: "View") -> float:
         """The span of values that the file's bit depth allows, to score these others against it."""
-        bits = self.raster.tags(self.indexes[0], ns="IMAGE_STRUCTURE").get("NBITS", self.raster.tags().get(BITS_TAG))
+        bits = self.dataset.tags(self.indexes[0], ns="IMAGE_STRUCTURE").get("NBITS", self.dataset.tags().get(BITS_TAG))
         if self.dtype.kind == "f" or self.dtype.itemsize > 2:
             raise SourceError(f"{self.name} holds {self.dtype}, which has no natural peak. Give --peak.")
         of_type = default_peak(np.empty(0, self.dtype), *(other.dtype for other in others))
@@ -54,17 +55,17 @@ class View:
 
     @property
     def _has_palette(self) -> bool:
-        return self.raster.colorinterp == (ColorInterp.palette,)
+        return self.dataset.colorinterp == (ColorInterp.palette,)
 
     def read(self, window: Window) -> np.ma.MaskedArray:
         """The (height, width, bands) pixels of a window, with nodata, transparency and NaN masked."""
         spans = [(start + part.start, start + part.stop) for start, part in zip(self.origin, window, strict=True)]
         try:
-            pixels = self.raster.read(self.indexes, window=tuple(spans), masked=True).transpose(1, 2, 0)
+            pixels = self.dataset.read(self.indexes, window=tuple(spans), masked=True).transpose(1, 2, 0)
         except GDAL_ERRORS as error:
             raise SourceError(f"{self.name} cannot be read; it may be damaged ({cause_of(error)})") from None
         if self._has_palette:
-            colours = np.array(list(self.raster.colormap(1).values()), "uint8")
+            colours = np.array(list(self.dataset.colormap(1).values()), "uint8")
             rgba = colours.take(pixels.data[..., 0], axis=0, mode="clip")
             return np.ma.array(rgba[..., :3], mask=(np.ma.getmaskarray(pixels) | (rgba[..., 3:] == 0)).repeat(3, 2))
         return np.ma.masked_invalid(pixels, copy=False)
@@ -89,21 +90,22 @@ def open_views(*sources: Source, bands: Sequence[int] | None = None) -> Iterator
         yield [replace(view, shape=shape, origin=tuple(origin)) for view, origin in zip(views, origins, strict=True)]
 
 
-def whole_view(raster: rasterio.DatasetReader, bands: Sequence[int] | None) -> View:
+def whole_view(dataset: rasterio.DatasetReader, bands: Sequence[int] | None) -> View:
     """All of an open raster, in these bands or else all but alpha."""
-    name = redact(raster.name)
-    indexes = bands or [band for band in raster.indexes if raster.colorinterp[band - 1] != ColorInterp.alpha]
-    if not indexes or not set(indexes) <= set(raster.indexes):
-        raise SourceError(f"{name} has {raster.count} band(s), counted from 1. Received: bands={indexes}")
-    dtypes = sorted({raster.dtypes[band - 1] for band in indexes})
+    check_whole(dataset)
+    name = redact(dataset.name)
+    indexes = bands or [band for band in dataset.indexes if dataset.colorinterp[band - 1] != ColorInterp.alpha]
+    if not indexes or not set(indexes) <= set(dataset.indexes):
+        raise SourceError(f"{name} has {dataset.count} band(s), counted from 1. Received: bands={indexes}")
+    dtypes = sorted({dataset.dtypes[band - 1] for band in indexes})
     if len(dtypes) > 1 or "complex" in dtypes[0]:
         raise SourceError(f"{name} must hold real numbers of one data type. Received: {', '.join(dtypes)}")
-    return View(raster, tuple(indexes), raster.shape)
+    return View(dataset, tuple(indexes), dataset.shape)
 
 
 def _corner(view: View, first: View) -> tuple[int, int]:
     """The (row, column) in the first raster of this one's first pixel."""
-    ours, theirs = view.raster, first.raster
+    ours, theirs = view.dataset, first.dataset
     if view.bands != first.bands:
         raise SourceError(f"{first.name} has {first.bands} band(s) to compare, but {view.name} has {view.bands}.")
     if ours.transform.is_identity or theirs.transform.is_identity:
@@ -111,11 +113,11 @@ def _corner(view: View, first: View) -> tuple[int, int]:
             return 0, 0
     else:
         points = np.array([(0, ours.width, 0), (0, 0, ours.height), (1, 1, 1)])
-        to_map, first_to_map = (np.reshape(tuple(raster.transform), (3, 3)) for raster in (ours, theirs))
+        to_map, first_to_map = (np.reshape(tuple(dataset.transform), (3, 3)) for dataset in (ours, theirs))
         shifts = (np.linalg.solve(first_to_map, to_map @ points) - points).T
         # Formats spell one CRS in different ways, so two may differ if the corners have the same numbers.
         shift = np.zeros(3) if ours.crs and theirs.crs and ours.crs != theirs.crs else shifts[0].round()
         if np.allclose(shifts, shift, rtol=0, atol=0.05):
             return round(shift[1]), round(shift[0])
-    sizes = (f"{redact(raster.name)} ({raster.width} x {raster.height})" for raster in (theirs, ours))
+    sizes = (f"{redact(dataset.name)} ({dataset.width} x {dataset.height})" for dataset in (theirs, ours))
     raise SourceError(f"{' and '.join(sizes)} are not on the same pixel grid.")
