@@ -13,7 +13,6 @@ import geopandas
 import numpy as np
 import shapely
 from affine import Affine
-from pyogrio.errors import DataLayerError, DataSourceError
 
 from oto_tf.backend import start_quietly
 from oto_tf.codecs import Codec
@@ -25,7 +24,9 @@ from .errors import AreaError
 from .lazy.files import read_restored, side_for
 from .lazy.rewinding import in_any_order
 from .limits import MAX_CHUNK
+from .raster import Raster
 from .source import RestoredSource
+from .vectors import frame_of, in_pixels, read_features
 
 _MAX_CHIPS = 50_000_000
 _GROUPS_AHEAD = 3
@@ -81,29 +82,26 @@ def chips(
             raise ArgumentError(f"A chip's {name} is a whole number of pixels from 1 up. Received: {name}={value!r}")
     restored = RestoredSource.open(source, model, codec)
     restored = replace(restored, raster=in_any_order(restored.raster))
-    with restored.raster.dataset() as dataset:
-        crs, transform = dataset.crs, dataset.transform
     if features is None:
         if size is None:
             raise ArgumentError("A grid needs a size. Received: size=None")
-        boxes, table = _grid(restored, size, stride or size, aoi), None
+        boxes, table = _grid(restored.raster, size, stride or size, aoi), None
     elif aoi is not None or stride is not None:
         raise ArgumentError("stride and aoi shape a grid, and features replace it. Give one or the other.")
     else:
-        boxes, table = _around(features, restored, size, crs, transform)
+        boxes, table = _around(features, restored.raster, size)
     if len(boxes) and (longest := (boxes[:, 2:] - boxes[:, :2]).max()) > MAX_CHUNK:
         raise ArgumentError(f"A chip's side is at most {MAX_CHUNK} px; use geo.open for more. Received: {longest} px")
-    return Chips(restored, boxes, size, crs, transform, table)
+    return Chips(restored, boxes, size, table)
 
 
 class Chips(Sequence[Chip]):
     """A sequence of chips, from `geo.chips`. Iterating restores a little ahead, and holds no more than that."""
 
-    def __init__(
-        self, source: RestoredSource, boxes: np.ndarray, size: int | None, crs: Any, transform: Affine, table: Any
-    ) -> None:
-        self.size, self.crs = size, crs
-        self._source, self._boxes, self._transform, self._table = source, boxes, transform, table
+    def __init__(self, source: RestoredSource, boxes: np.ndarray, size: int | None, table: Any) -> None:
+        self.size, self._source, self._boxes, self._table = size, source, boxes, table
+        with source.raster.dataset() as dataset:
+            self.crs, self._transform = dataset.crs, dataset.transform
 
     def __len__(self) -> int:
         return len(self._boxes)
@@ -115,7 +113,7 @@ class Chips(Sequence[Chip]):
         if isinstance(index, slice) or np.ndim(index):
             index = index if isinstance(index, slice) else np.arange(len(self))[index]
             table = None if self._table is None else self._table.iloc[index]
-            return Chips(self._source, self._boxes[index], self.size, self.crs, self._transform, table)
+            return Chips(self._source, self._boxes[index], self.size, table)
         number = range(len(self))[index]
         return self._cut(range(number, number + 1), self._box(number))[0]
 
@@ -208,15 +206,15 @@ class Chips(Sequence[Chip]):
         return cut
 
 
-def _grid(source: RestoredSource, size: int, stride: int, aoi: Any) -> np.ndarray:
-    area = None if aoi is None else Area(aoi, source.raster)
-    box = area.box if area else source.raster.extent
+def _grid(raster: Raster, size: int, stride: int, aoi: Any) -> np.ndarray:
+    area = None if aoi is None else Area(aoi, raster)
+    box = area.box if area else raster.extent
 
     def starts(first: int, stop: int, length: int) -> np.ndarray:
         steps = np.arange(first, max(stop - size, first) + stride, stride)
         return np.unique(np.minimum(steps[steps < stop], max(length - size, 0)))
 
-    tops, lefts = (starts(box[axis], box[axis + 2], source.raster.shape[axis]) for axis in (0, 1))
+    tops, lefts = (starts(box[axis], box[axis + 2], raster.shape[axis]) for axis in (0, 1))
     if len(tops) * len(lefts) > _MAX_CHIPS:
         raise ArgumentError(f"That grid has {len(tops) * len(lefts):,} chips; the limit is {_MAX_CHIPS:,}. Use aoi=.")
     corners = np.stack(np.meshgrid(tops, lefts, indexing="ij"), axis=-1).reshape(-1, 2)
@@ -224,37 +222,24 @@ def _grid(source: RestoredSource, size: int, stride: int, aoi: Any) -> np.ndarra
     return boxes if area is None else boxes[[area.touches(Box(*edges)) for edges in boxes.tolist()]]
 
 
-def _around(
-    features: Any, source: RestoredSource, size: int | None, crs: Any, transform: Affine
-) -> tuple[np.ndarray, Any]:
+def _around(given: Any, raster: Raster, size: int | None) -> tuple[np.ndarray, Any]:
     """Each feature's box, and the features' other columns."""
-    if isinstance(features, str | os.PathLike):
-        try:
-            features = geopandas.read_file(features)
-        except (DataSourceError, DataLayerError) as error:
-            raise AreaError(f"The features {features} cannot be read: {str(error).split(';')[0]}") from None
-    if isinstance(features, geopandas.GeoSeries):
-        features = geopandas.GeoDataFrame(geometry=features)
-    if not isinstance(features, geopandas.GeoDataFrame):
-        raise AreaError(f"features is a vector file or a GeoDataFrame. Received: {type(features).__name__}")
-    if features.crs is None or crs is None:
-        raise AreaError(f"{source.raster.label if features.crs else 'The features'} must have a CRS to be placed.")
-    placed = features.geometry.to_crs(crs).affine_transform((~transform).to_shapely())
-    on_raster = placed.intersects(shapely.box(0, 0, *source.raster.shape[::-1])).to_numpy()
+    label = f"features={given}" if isinstance(given, str | os.PathLike) else "features"
+    features = read_features(given, label)
+    placed = in_pixels(features.geometry, raster, label)
+    on_raster = placed.intersects(frame_of(raster)).to_numpy()
     if len(features) and not on_raster.any():
-        raise AreaError(
-            f"None of the features is on {source.raster.label}; check that {features.crs.name} is their CRS."
-        )
+        raise AreaError(f"None of the features is on {raster.label}; check that {features.crs.name} is their CRS.")
     if not on_raster.all():
         missing = f"{np.sum(~on_raster):,} of {len(features):,} features"
-        warnings.warn(f"{missing} are not on {source.raster.label}, and have no chip.", stacklevel=3)
+        warnings.warn(f"{missing} are not on {raster.label}, and have no chip.", stacklevel=3)
     bounds = placed.bounds.to_numpy()[on_raster][:, [1, 0, 3, 2]].round(4)
     if size is None:
-        first = np.clip(np.floor(bounds[:, :2]), 0, np.subtract(source.raster.shape, 1))
-        boxes = np.hstack([first, np.clip(np.ceil(bounds[:, 2:]), first + 1, source.raster.shape)])
+        first = np.clip(np.floor(bounds[:, :2]), 0, np.subtract(raster.shape, 1))
+        boxes = np.hstack([first, np.clip(np.ceil(bounds[:, 2:]), first + 1, raster.shape)])
     else:
         # A feature may reach far past the raster, and its chip is centred on the part that is on it.
-        bounds = np.clip(bounds, 0, source.raster.shape * 2)
+        bounds = np.clip(bounds, 0, raster.shape * 2)
         first = np.floor((bounds[:, :2] + bounds[:, 2:] - size) / 2 + 0.5)
         boxes = np.hstack([first, first + size])
     return boxes.astype(int), features[on_raster].drop(columns=features.geometry.name)

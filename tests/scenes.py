@@ -7,10 +7,11 @@ import geopandas
 import numpy as np
 import rasterio
 import shapely
-from rasterio.transform import from_origin
+from affine import Affine
 
 CRS = "EPSG:32611"
-TRANSFORM = from_origin(400_000, 4_100_000, 0.5, 0.5)
+SITE = 'LOCAL_CS["Quarry",UNIT["metre",1]]'
+TRANSFORM = Affine(0.5, 0, 400_000, 0, -0.5, 4_100_000)
 YCBCR = {"compress": "jpeg", "photometric": "ycbcr", "jpeg_quality": 75, "tiled": True}
 
 

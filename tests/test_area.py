@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import geopandas
 import numpy as np
 import pytest
@@ -5,12 +7,13 @@ import rasterio
 import rasterio.features
 import shapely
 from rasterio.rpc import RPC
-from scenes import CRS, TRANSFORM, YCBCR, area, gap, read, scene, write
+from scenes import CRS, SITE, TRANSFORM, YCBCR, area, gap, read, scene, write
 
 from oto_tf import OtoError, geo
+from oto_tf.geo.area import Area
 from oto_tf.geo.raster import Raster
+from oto_tf.geometry import Box
 
-SITE = 'LOCAL_CS["Quarry",UNIT["metre",1]]'
 TRIANGLE = [(21.2, 13.3), (130.6, 40.1), (60.7, 110.9)]
 
 
@@ -68,6 +71,13 @@ def test_an_invalid_polygon_is_repaired_and_a_huge_one_is_cut(source):
     check(source, bow_tie, bow_tie.make_valid())
     world = geopandas.GeoSeries([shapely.box(-180, -90, 180, 90)], crs=4326)
     assert check(source, world, area([(0, 0), (160, 0), (160, 128), (0, 128)])) == (0, 0, 128, 160)
+
+
+@pytest.mark.filterwarnings("error")
+def test_threads_that_mask_at_once_give_no_warning(source):
+    triangle, box = Area(area(TRIANGLE), Raster.open(source)), Box(0, 0, 128, 160)
+    with ThreadPoolExecutor(4) as pool:
+        assert len({inside.sum() for inside in pool.map(triangle.inside, [box] * 400)}) == 1
 
 
 def test_a_site_grid(tmp_path):

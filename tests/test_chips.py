@@ -4,7 +4,7 @@ import pytest
 import shapely
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import CRS, TRANSFORM, YCBCR, gap, read, scene, write
+from scenes import CRS, SITE, TRANSFORM, YCBCR, gap, read, scene, write
 
 import oto_tf
 from oto_tf import geo
@@ -70,6 +70,16 @@ def test_without_a_size_a_chip_is_its_features_bounding_box(ortho, expected, tmp
     assert gap(pixels, expected[30:45, 40:61]) <= 1
 
 
+def test_features_are_placed_on_a_site_grid_and_no_layer_is_guessed(tmp_path):
+    source, path = write(tmp_path / "pit.tif", scene(), crs=SITE), tmp_path / "faces.gpkg"
+    faces = geopandas.GeoSeries([on_map(40, 30, 61, 45)], crs=SITE)
+    faces.to_file(path, layer="faces")
+    assert geo.chips(source, None, features=path).footprints.geometry[0].equals(faces[0])
+    faces.to_file(path, layer="roads")
+    with pytest.raises(oto_tf.OtoError, match="faces, roads"):
+        geo.chips(source, None, features=path)
+
+
 def test_the_dataset_is_in_the_order_of_the_footprints(ortho):
     chips = geo.chips(ortho, 64)
     dataset = chips.dataset()
@@ -109,7 +119,8 @@ def test_chips_are_picked_by_their_numbers_or_their_footprints(ortho):
         ({"size": None}, "needs a size"),
         ({"size": 10**5}, "at most"),
         ({"features": "absent.gpkg"}, "cannot be read"),
-        ({"features": geopandas.GeoSeries([shapely.Point(0, 0)])}, "must have a CRS"),
+        ({"features": geopandas.GeoSeries([shapely.Point(0, 0)])}, "has no CRS"),
+        ({"features": geopandas.GeoSeries([shapely.Point(0, 0)], crs=SITE)}, "cannot be converted"),
         ({"features": geopandas.GeoSeries([shapely.Point(0, 0)], crs=CRS)}, "None of the features"),
     ],
 )
