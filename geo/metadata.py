@@ -1,4 +1,4 @@
-"""Dressing the scratch pixels in the source's georeferencing and metadata, as a VRT for GDAL to copy."""
+"""Dressing the restored pixels in the source's georeferencing and metadata, as a VRT for GDAL."""
 
 import uuid
 from collections.abc import Mapping
@@ -56,15 +56,15 @@ def describe(job: Job) -> Element:
     return root
 
 
-def attach(root: Element, pixels: Path, mask: Path | None, boxes: list[Box]) -> str:
-    """The VRT's text, with the scratch files as the source of these boxes. Elsewhere it is empty."""
+def attach(root: Element, pixels: Path, mask: Path | None, boxes: list[Box], prefix: str = "") -> str:
+    """The VRT's text, with the files as the source of these boxes, and empty elsewhere. `prefix` leads to them."""
     layers = [(band, pixels, band.attrib["band"]) for band in root.findall("VRTRasterBand")]
     if mask is not None:
         layers.append((SubElement(SubElement(root, "MaskBand"), "VRTRasterBand", dataType="Byte"), mask, "1"))
     for band, path, number in layers:
         for box in boxes:
             source = SubElement(band, "SimpleSource")
-            SubElement(source, "SourceFilename", relativeToVRT="1").text = path.name
+            SubElement(source, "SourceFilename", relativeToVRT="1").text = prefix + path.name
             SubElement(source, "SourceBand").text = number
             place = dict(zip(("yOff", "xOff", "ySize", "xSize"), map(str, (*box.corner, *box.shape)), strict=True))
             SubElement(source, "SrcRect", place)

@@ -11,13 +11,13 @@ import numpy as np
 from oto_tf.extras import require
 from oto_tf.geometry import Box
 
-from . import destination
+from . import destination, metadata
 from .access import open_raster
 from .errors import DestinationError
 from .job import Job
 from .journal import Journal, checksum
 
-STORE, PIXELS, MASK = "store.zarr", "band_data", "mask"
+STORE, PIXELS, MASK, FOR_GDAL = "store.zarr", "band_data", "mask", "band_data/gdal.vrt"
 _MARKERS = ("zarr.json", ".zgroup", ".zarray")
 
 
@@ -51,7 +51,7 @@ class ZarrOutput:
 
     def __init__(self, folder: Path, job: Job, resume: bool, layout: Element) -> None:
         self.folder, self.job, self.work = folder, job, _Writer(job, folder.absolute() / STORE)
-        self._journal = Journal(folder, job.fingerprint(), resume)
+        self._layout, self._journal = layout, Journal(folder, job.fingerprint(), resume)
         if not (self.work.store / ".zmetadata").exists():
             _create(self.work.store, job, layout)
         self.finished = self._journal.recover(lambda index, stored: stored == self.work.checksum(index))
@@ -60,6 +60,11 @@ class ZarrOutput:
         self._journal.add(self.job.plan.index(chunk), stored)
 
     def publish(self, path: Path, overwrite: bool) -> None:
+        # GDAL's Zarr driver knows no rotation, control points, RPCs, colours or mask. Through a VRT it has them all.
+        # It lies in the array's folder, because zarr warns of a stray file in a group's.
+        mask, whole = Path(MASK) if self.job.has_mask else None, Box.of_shape(self.job.box.shape)
+        vrt = metadata.attach(self._layout, Path(PIXELS), mask, [whole], prefix="../")
+        (self.work.store / FOR_GDAL).write_text(vrt, "utf-8")
         checked(path, overwrite)
         if os.path.lexists(path):
             path.rename(self.folder / "replaced")

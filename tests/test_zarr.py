@@ -3,12 +3,16 @@ import pytest
 import rasterio
 import xarray
 from rasterio.control import GroundControlPoint
+from rasterio.rpc import RPC
 from scenes import CRS, TRANSFORM, YCBCR, area, gap, read, scene, write
 
 import oto_tf
 from oto_tf import geo
 from oto_tf.geo import journal, zarr_output
 from oto_tf.geo.source import RestoredSource
+
+POINTS = [GroundControlPoint(row, column, 10 + column, 50 - row) for row, column in ((0, 0), (0, 9), (9, 0))]
+ONE = [1.0] + [0.0] * 19
 
 
 @pytest.fixture
@@ -67,10 +71,31 @@ def test_nodata_is_kept_and_blank_chunks_take_no_file(dtype, nodata, tmp_path):
 
 
 def test_control_points_are_kept(tmp_path):
-    points = [GroundControlPoint(row, column, 10 + column, 50 - row) for row, column in ((0, 0), (0, 9), (9, 0))]
-    geo.restore(write(tmp_path / "in.tif", scene(16, 16), gcps=points, transform=None), tmp_path / "out.zarr")
+    geo.restore(write(tmp_path / "in.tif", scene(16, 16), gcps=POINTS, transform=None), tmp_path / "out.zarr")
     kept = opened(tmp_path / "out.zarr").band_data.rio.get_gcps()
-    assert [(p.row, p.col, p.x, p.y) for p in kept] == [(p.row, p.col, p.x, p.y) for p in points]
+    assert [(p.row, p.col, p.x, p.y) for p in kept] == [(p.row, p.col, p.x, p.y) for p in POINTS]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    ("bands", "place"),
+    [
+        (3, {"transform": TRANSFORM @ rasterio.Affine.rotation(20), "mask": np.tri(40, 50, dtype=bool)}),
+        (1, {"transform": None, "gcps": POINTS, "nodata": 7}),
+        (4, {"photometric": "rgb", "alpha": "yes", "rpcs": RPC(1, 2, 3, 4, ONE, ONE, 5, 6, 7, 8, ONE, ONE, 9, 10)}),
+    ],
+    ids=["rotated", "control points", "alpha and RPCs"],
+)
+def test_gdal_finds_the_whole_map_through_the_stores_vrt(bands, place, tmp_path):
+    source = write(tmp_path / "in.tif", scene(40, 50, bands), **place)
+    store = geo.restore(source, tmp_path / "out.zarr", chunk=32).destination.rename(tmp_path / "moved.zarr")
+    assert xarray.open_zarr(store, consolidated=False).band_data.shape == (bands, 40, 50)
+    with rasterio.open(source) as before, rasterio.open(store / zarr_output.FOR_GDAL) as after:
+        for fact in ("crs", "transform", "rpcs", "colorinterp", "nodata"):
+            assert getattr(after, fact) == getattr(before, fact)
+        assert [(p.row, p.x) for p in after.gcps[0]] == [(p.row, p.x) for p in before.gcps[0]]
+        np.testing.assert_array_equal(after.read(), before.read())
+        np.testing.assert_array_equal(after.dataset_mask(), before.dataset_mask())
 
 
 def test_resuming_does_what_is_missing_or_damaged(ortho, tmp_path, monkeypatch):
