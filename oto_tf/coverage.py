@@ -1,4 +1,6 @@
-"""Whether a trained model has seen data like this. Outside of what it has seen, it would do harm."""
+"""Whether a model may restore some data. On what it has not seen, or what lost too little, it would do harm."""
+
+import math
 
 import numpy as np
 
@@ -18,6 +20,8 @@ def why_unfit(card: ModelCard, codec: Codec, bands: int, dtype: np.dtype) -> str
 
     A network with no record of its training is taken on trust.
     """
+    if reason := codec.why_untouched():
+        return reason
     facts, model = card.provenance, f"the model {card.name}"
     if (facts.get("gain") or 0) < HARMFUL_GAIN:
         return f"{model} lost {-facts['gain']:.2f} dB on its own held-out imagery"
@@ -40,6 +44,15 @@ def why_unfit(card: ModelCard, codec: Codec, bands: int, dtype: np.dtype) -> str
     if _coarseness(codec, dtype, None) < _FINER_BY * _coarseness(trained, np.dtype(facts["dtype"]), facts.get("gap")):
         return f"it is compressed less than what {model} was trained on, {trained}"
     return None
+
+
+def finest_jpeg_step(card: ModelCard) -> float:
+    """`why_unfit` for 8-bit JPEG as one number, for a graph: the least typical luma step that a model may take."""
+    if card.kind not in (None, JPEG.kind) or why_unfit(card, JPEG(quality=1), 3, np.dtype("uint8")):
+        return math.inf
+    if card.kind is not None or "codec" not in card.provenance:
+        return 0.0
+    return _FINER_BY * _coarseness(parse(card.provenance["codec"]), np.dtype("uint8"), None)
 
 
 def _coarseness(codec: Codec, dtype: np.dtype, gap: float | None) -> float:

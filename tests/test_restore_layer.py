@@ -15,6 +15,13 @@ def float32(monkeypatch):
     monkeypatch.setenv("OTO_PRECISION", "float32")
 
 
+@pytest.fixture(scope="module")
+def saved_and_loaded(tmp_path_factory):
+    path = tmp_path_factory.mktemp("layer") / "model.keras"
+    keras.Sequential([keras.Input((16, 16, 3)), Restore("jpeg:20")]).save(path)
+    return keras.saving.load_model(path)
+
+
 def run(model, images):
     return keras.ops.convert_to_numpy(model(images))
 
@@ -51,6 +58,23 @@ def test_mistakes_are_named():
         Restore("jpeg:20").build((None, 3, 64, 64))
     with pytest.raises(oto_tf.OtoError, match="not rescaled"):
         Restore("jpeg2000:20", samples=[scene(64, 64) / 255])
+
+
+@pytest.mark.parametrize("rescale", [lambda x: x / 255, lambda x: x / 127.5 - 1, lambda x: x - 110, lambda x: x * 257])
+def test_rescaled_values_never_pass(rescale, saved_and_loaded):
+    images = rescale(scene(16, 16)[None].astype("float32"))
+    with pytest.raises(oto_tf.OtoError, match="not rescaled"):
+        saved_and_loaded(images)
+    if keras.backend.backend() == "jax":
+        assert np.isnan(saved_and_loaded.predict_on_batch(images)).all()
+    else:
+        with pytest.raises(Exception, match="not rescaled"):
+            saved_and_loaded.predict_on_batch(images)
+
+
+def test_a_nearly_black_image_is_not_taken_for_a_rescaled_one(saved_and_loaded):
+    images = (scene(16, 16)[None] % 2).astype("float32")
+    assert gap(saved_and_loaded.predict_on_batch(images), images) == gap(run(saved_and_loaded, images), images) == 0
 
 
 def test_samples_are_one_image_a_batch_or_any_iterable():

@@ -125,7 +125,7 @@ class _Examiner:
         else:
             codec = codec.measure(samples)
         card, bands = self.unmeasured.model.card, len(self.raster.image_bands)
-        if reason := codec.why_untouched() or why_unfit(card, codec, bands, self.raster.dtype):
+        if reason := why_unfit(card, codec, bands, self.raster.dtype):
             warnings.warn(f"The array was left as it is, because {reason}.", stacklevel=1)
             return Finding(codec, "given", reason=reason)
         return Finding(codec, "given", replace(self.unmeasured, codec=codec, origin=origin))

@@ -11,12 +11,13 @@ import numpy as np
 from keras import ops
 
 from ..arrays import as_image, check_values
-from ..codecs import Codec, parse
+from ..codecs import Codec, Unknown, parse
 from ..codecs.base import Pass
 from ..coverage import why_unfit
 from ..errors import ArgumentError
 from ..geometry import Box, sample_boxes
 from ..models import LocalModel, choose
+from ..refusal import refuse_if
 from ..restoring import Restoration
 from .base import Shape, Tensor, register
 
@@ -28,8 +29,9 @@ class Restore(keras.layers.Layer):
     """Removes compression artifacts from a batch of decoded images, inside a model.
 
     It takes (batch, height, width, bands) with the decoder's own values, such as 0 to 255, and the block grid at the
-    top left corner. So it goes before any resizing, cropping or rescaling. It returns float32 on the same scale:
-    what `oto_tf.restore` gives, before the rounding. Its weights are frozen, and are saved with the model.
+    top left corner. So it goes before any resizing, cropping or rescaling, and refuses rescaled values; where XLA or
+    JAX has compiled it, it cannot raise, and gives NaN for them. It returns float32 on the same scale: what
+    `oto_tf.restore` gives, before the rounding. Its weights are frozen, and are saved with the model.
 
     Args:
         codec: How every image was compressed: a value from `oto_tf.codecs`, or a SPEC such as "jpeg:30".
@@ -46,7 +48,7 @@ class Restore(keras.layers.Layer):
 
     def __init__(
         self,
-        codec: "Codec | str | _Saved",
+        codec: "Codec | str | _Plan",
         model: Any = "fast",
         *,
         samples: Iterable[Any] | None = None,
@@ -54,7 +56,7 @@ class Restore(keras.layers.Layer):
     ) -> None:
         # The network centres its own input, and half precision would lose whole levels before that.
         super().__init__(**{"trainable": False} | kwargs | {"dtype": "float32"})
-        self._source = codec if isinstance(codec, _Saved) else _Chosen.of(parse(codec), model, samples)
+        self._source = codec if isinstance(codec, _Plan) else _Chosen.of(parse(codec), model, samples)
         self.restorer = self._source.restorer() if isinstance(self._source, _Chosen) else model
         self.restorer.trainable = self.trainable
 
@@ -67,6 +69,8 @@ class Restore(keras.layers.Layer):
 
     def call(self, images: Tensor) -> Tensor:
         images = ops.cast(images, "float32")
+        if self._plan.refuses_rescaled:
+            images = _as_decoded(images, *self._plan.limits)
         if images.shape[-1] != self._plan.bands:
             raise ArgumentError(f"This layer was built for {self._plan.bands} bands. Received: {images.shape[-1]}")
         bands = {band: images[..., band : band + 1] for band in range(self._plan.bands)}
@@ -100,18 +104,27 @@ class Restore(keras.layers.Layer):
     def from_config(cls, config: dict[str, Any]) -> "Restore":
         config = dict(config)
         restorer = keras.saving.deserialize_keras_object(config.pop("restorer"))
-        return cls(_Saved.from_config(config.pop("plan")), restorer, **config)
+        return cls(_Plan.from_config(config.pop("plan")), restorer, **config)
+
+
+def _as_decoded(images: Tensor, low: float, high: float) -> Tensor:
+    """`check_values`, inside the graph."""
+    outside = ops.any((images < low) | (images > high))
+    rescaled = ops.any(images % 1 > 0) & ~ops.any(ops.abs(images) > 2)
+    message = "Restore takes the values that the decoder gave, such as 0 to 255, not rescaled ones. Rescale after it."
+    return refuse_if(outside | rescaled, images, message)
 
 
 @dataclass(frozen=True)
-class _Saved:
+class _Plan:
     """All that the layer needs of a measured codec, for one number of bands."""
 
     bands: int
     passes: list[Pass]
     limits: tuple[float, float]
+    refuses_rescaled: bool
 
-    def plan(self, bands: int) -> "_Saved":
+    def plan(self, bands: int) -> "_Plan":
         return self
 
     def to_config(self) -> dict[str, Any]:
@@ -119,12 +132,12 @@ class _Saved:
             vars(step) | {"parameters": {name: np.asarray(value).tolist() for name, value in step.parameters.items()}}
             for step in self.passes
         ]
-        return {"bands": self.bands, "passes": passes, "limits": list(self.limits)}
+        return vars(self) | {"passes": passes, "limits": list(self.limits)}
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> "_Saved":
+    def from_config(cls, config: Mapping[str, Any]) -> "_Plan":
         passes = [Pass(tuple(p["bands"]), p["parameters"], p["gain"], tuple(p["offset"])) for p in config["passes"]]
-        return cls(config["bands"], passes, tuple(config["limits"]))
+        return cls(config["bands"], passes, tuple(config["limits"]), config.get("refuses_rescaled", False))
 
 
 @dataclass(frozen=True)
@@ -158,9 +171,10 @@ class _Chosen:
 
         return restorer_from_bytes(self.model.read(), bfloat16=False)
 
-    def plan(self, bands: int) -> _Saved:
+    def plan(self, bands: int) -> _Plan:
         restoration, largest = Restoration(self.codec, self.model, Box(0, 0, 0, 0)), float(np.finfo("float32").max)
         low, high = np.clip(self.codec.value_range(self.dtype), -largest, largest).tolist()
-        if reason := self.codec.why_untouched() or why_unfit(self.model.card, self.codec, bands, self.dtype):
+        if reason := why_unfit(self.model.card, self.codec, bands, self.dtype):
             warnings.warn(f"Restore will pass images through as they are, because {reason}.", stacklevel=2)
-        return _Saved(bands, [] if reason else restoration.passes(bands, self.dtype), (low, high))
+        passes = [] if reason else restoration.passes(bands, self.dtype)
+        return _Plan(bands, passes, (low, high), not isinstance(self.codec, Unknown))
