@@ -78,7 +78,7 @@ def test_the_graph_is_plain_and_can_be_batched(name):
     nodes = [*graph.graph_def.node, *(node for body in graph.graph_def.library.function for node in body.node_def)]
     assert not [node.op for node in nodes if re.search("Py|Xla", node.op) or node.attr["_XlaMustCompile"].b]
     assert not [node.device for node in nodes if "GPU" in node.device]
-    assert ("jpeg" in graph.signature_def) == (local(name).card.kind == "jpeg")
+    assert ("jpeg" in graph.signature_def) == (local(name).card.kind in ("jpeg", None))
     for key, signature in graph.signature_def.items():
         tensors = [] if key.startswith("_") else [*signature.inputs.values(), *signature.outputs.values()]
         assert all(tensor.tensor_shape.dim[0].size == -1 for tensor in tensors), key
@@ -159,6 +159,7 @@ def test_a_users_file_of_four_bands_exports_from_the_command_line(oto, tmp_path)
     assert (outcome.status, version) == (0, tmp_path / "my model/1")
     assert outcome.err.endswith("as version 1 of my-model.\n") and outcome.err.count("\n") == 1
     assert json.loads((version / "assets.extra/manifest.json").read_text())["bands"] == [1, 4]
+    assert "jpeg" not in load(version).signatures
     pixels = scene(20, 30, 4)
     restored = load(version).run("", batch(pixels, {}))["restored"][0]
     assert gap(restored, oto_tf.restore(pixels, "jpeg:30", tiny(bands=4))) <= 1

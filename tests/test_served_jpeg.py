@@ -6,17 +6,18 @@ import struct
 import numpy as np
 import pytest
 import tensorflow as tf
-from exports import decoded, exported, jpeg_file, restored_locally, run_in_c
+from exports import decoded, exported, jpeg_file, restored_locally, run_in_c, tiny
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scenes import gap, scene
 
 import oto_tf
-from oto_tf.codecs.jpeg import MODES
-from oto_tf.restorers import JpegRestorer
+from oto_tf.codecs.jpeg import JPEG, MODES
+from oto_tf.restorers import BlindRestorer, JpegRestorer
+from oto_tf.serving.contract import Manifest
 from oto_tf.serving.jpeg_file import read_header
-from oto_tf.serving.signatures import _jpeg_signature
+from oto_tf.serving.signatures import _jpeg_signature, _takes_jpeg_files
 from oto_tf.serving.tiles import TiledRestorer, trace
 
 PLAIN = jpeg_file()
@@ -126,6 +127,26 @@ def test_a_model_that_lost_on_its_held_out_imagery_changes_nothing():
     harmful = JpegRestorer(oto_tf.load("jpeg-fast").network, provenance={"gain": -1.0})
     (png,) = _jpeg_signature(TiledRestorer(harmful, 1024))(tf.constant([PLAIN]))["png_bytes"].numpy()
     assert gap(decoded(png), decoded(PLAIN)) == 0
+
+
+@pytest.mark.filterwarnings("ignore:The image was left")
+@pytest.mark.parametrize(
+    ("provenance", "restored"), [({}, [True, True, True, False]), ({"codec": "jpeg:30"}, [True, False, False, False])]
+)
+def test_a_network_that_is_told_nothing_takes_the_files_that_it_takes_locally(provenance, restored):
+    model = BlindRestorer(tiny(), provenance=provenance | {"dtype": "uint8"})
+    signature = _jpeg_signature(TiledRestorer(model, 512))
+    for codec, changed in zip((JPEG(30), JPEG(75), JPEG(100), JPEG(100, "444")), restored, strict=True):
+        content = jpeg_file(quality=codec.quality, subsampling=":".join(codec.mode))
+        (png,) = signature(tf.constant([content]))["png_bytes"].numpy()
+        assert gap(decoded(png), oto_tf.restore(decoded(content), codec, model)) <= 1
+        assert (gap(decoded(png), decoded(content)) > 0) == changed
+
+
+@pytest.mark.parametrize(("trained", "takes"), [("jpeg", True), ("spiht:16", False), ("unknown", False)])
+def test_a_network_for_another_codec_takes_no_files(trained, takes):
+    card = BlindRestorer(tiny(), provenance={"codec": trained, "dtype": "uint8"}).card
+    assert _takes_jpeg_files(Manifest(card, "digest", False, [1, 3], {})) == takes
 
 
 @given(

@@ -137,25 +137,28 @@ def _save(model: LocalModel, target: Path, name: str) -> None:
     holder = tf.Module()
     holder.gate = Bfloat16Gate()
     holder.weights = [weight.value for each in (exact, faster) if each for weight in each.restorer.variables]
+    traced = signatures(manifest, exact, faster, holder.gate)
     try:
-        tf.saved_model.save(holder, target, signatures(manifest, exact, faster, holder.gate))
+        tf.saved_model.save(holder, target, traced)
         (target / WARM_UP_FILE).parent.mkdir()
         with tf.io.TFRecordWriter(str(target / WARM_UP_FILE)) as records:
-            for signature, inputs in _warm_up_requests(restorer, manifest):
+            for signature, inputs in _warm_up_requests(restorer, manifest, contract.JPEG in traced):
                 records.write(write_log(write_request(name, None, signature, inputs)))
     except (tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError, tf.errors.UnknownError) as error:
         raise OSError(error.message.splitlines()[0]) from None
     (target / "assets.extra/manifest.json").write_text(manifest.to_json())
 
 
-def _warm_up_requests(restorer: "Restorer", manifest: Manifest) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+def _warm_up_requests(
+    restorer: "Restorer", manifest: Manifest, jpeg: bool
+) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
     """The server optimises a signature when it is first called. None is in bfloat16, as a failure stops the load."""
     yield contract.MANIFEST, {"ask": np.ones(1, "int32")}
     parameters = {name: np.ones((1, *shape), dtype) for name, (shape, dtype) in restorer.parameters.items()}
     dtypes = {contract.PIXELS: "uint8", contract.PACKED: "uint8", contract.FLOAT: "float32"}
     for (signature, dtype), bands in itertools.product(dtypes.items(), manifest.bands):
         yield signature, {"pixels": np.full((1, _WARM_UP_SIDE, _WARM_UP_SIDE, bands), 128, dtype), **parameters}
-    if restorer.kind == "jpeg":
+    if jpeg:
         file = io.BytesIO()
         Image.new("RGB", (_WARM_UP_SIDE, _WARM_UP_SIDE), "grey").save(file, "JPEG")
         yield contract.JPEG, {"jpeg_bytes": np.array([file.getvalue()], object)}

@@ -1,13 +1,13 @@
 """The signatures of an exported model, in standard TensorFlow operations."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from ..codecs.jpeg import JPEG, MODES
-from ..coverage import why_unfit
+from ..codecs.jpeg import MODE_FLAGS, MODES, USELESS_STEP
+from ..coverage import finest_jpeg_step
 from ..layers.base import Tensor
 from . import contract
 from .bfloat16 import Bfloat16Gate
@@ -32,9 +32,15 @@ def signatures(
         if restorer is not None:
             traced[contract.PACKED + suffix] = _pixel_signature(restorer, manifest.digest, "uint8", admit, packed=True)
             traced[contract.FLOAT + suffix] = _pixel_signature(restorer, manifest.digest, "float32", admit)
-    if manifest.card.kind == "jpeg":
+    if _takes_jpeg_files(manifest):
         traced[contract.JPEG] = _jpeg_signature(exact)
     return traced
+
+
+def _takes_jpeg_files(manifest: Manifest) -> bool:
+    """Whether the model is one for JPEG, or a network for grey and colour that is told nothing and may take JPEG."""
+    card = manifest.card
+    return card.kind == "jpeg" or (finest_jpeg_step(card) < math.inf and {1, 3} <= set(manifest.bands))
 
 
 def _manifest_signature(manifest: Manifest) -> Any:
@@ -68,12 +74,14 @@ def _pixel_signature(
 
 
 def _jpeg_signature(restorer: TiledRestorer) -> Any:
-    # As `oto_tf.restore` does, it leaves pixels alone if the model is known to do harm.
-    unfit = why_unfit(restorer.restorer.card, JPEG(), 3, np.dtype("uint8"))
+    finest, halved = finest_jpeg_step(restorer.restorer.card), [any(flags[:2]) for flags in MODE_FLAGS.values()]
 
     def restore_one(content: Tensor) -> Tensor:
         pixels, parameters = decode_jpeg(content)
-        return tf.io.encode_png(pixels if unfit else restorer(pixels, parameters), _PNG_COMPRESSION)
+        # As `oto_tf.restore` does, it leaves pixels alone where the model would do harm.
+        step = tf.exp(tf.reduce_mean(tf.math.log(parameters["tables"][0])))
+        fits = (step >= finest) & ((step > USELESS_STEP) | tf.gather(halved, parameters["mode"]))
+        return tf.io.encode_png(tf.cond(fits, lambda: restorer(pixels, parameters), lambda: pixels), _PNG_COMPRESSION)
 
     def restore_files(jpeg_bytes: Tensor) -> dict[str, Tensor]:
         return {"png_bytes": _for_each(restore_one, jpeg_bytes, tf.string)}
