@@ -10,6 +10,7 @@ import numpy as np
 from oto_tf.geometry import Box
 
 from . import cog, destination, metadata
+from .formats import premultiplied
 from .job import Job
 from .journal import Journal, checksum
 from .raster import Block
@@ -52,7 +53,9 @@ class CogOutput:
         pixels, mask = self._files[0].path, self._files[1].path if self.job.has_mask else None
         vrt = self.folder / "result.vrt"
         vrt.write_text(metadata.attach(self._layout, pixels, mask, boxes), "utf-8")
-        destination.publish(cog.write(vrt, self._options), path, overwrite)
+        result = cog.write(vrt, self._options)
+        premultiplied.copy_label(self.job.raster, result)
+        destination.publish(result, path, overwrite)
 
     def _is_empty(self, block: Block) -> bool:
         if block.mask is not None and block.mask.any():

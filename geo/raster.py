@@ -16,6 +16,7 @@ from oto_tf.geometry import Box
 from . import handles
 from .access import GDAL_ERRORS, cause_of, gdal_name
 from .errors import SourceError
+from .formats.truncation import check_whole
 from .limits import MAX_BANDS, MAX_PIXELS
 from .redaction import public_name
 
@@ -183,3 +184,4 @@ def _check(dataset: DatasetReader) -> None:
         raise SourceError(f"{name} has {dataset.height * dataset.width:,} pixels; the limit is {MAX_PIXELS:,}.")
     if len(set(dataset.dtypes)) > 1:
         raise SourceError(f"{name} mixes the data types {', '.join(sorted(set(dataset.dtypes)))}; a GeoTIFF has one.")
+    check_whole(dataset)

@@ -10,8 +10,6 @@ from rio_cogeo import cog_validate
 from scenes import gap, read, scene, write
 
 from oto_tf import OtoError, geo
-from oto_tf.geo.formats.premultiplied import copy_label
-from oto_tf.geo.raster import Raster
 from oto_tf.geo.scores import score
 
 
@@ -29,8 +27,9 @@ def test_a_raw_file_that_is_cut_short_is_refused(profile, tmp_path):
     path = write(tmp_path / "a.img", scene(256, 250).astype("uint16"), **profile)
     assert score(path, path)["ssim"] == 1
     os.truncate(path, 256 * 250 * 3 * 2 - 1)
-    with pytest.raises(OtoError, match=r"a\.img is truncated"):
-        score(path, path)
+    for use, other in ((score, path), (geo.restore, tmp_path / "out.tif")):
+        with pytest.raises(OtoError, match=r"a\.img is truncated"):
+            use(path, other)
 
 
 def test_a_raw_format_may_be_short_because_it_is_compressed_or_tiled(tmp_path):
@@ -49,7 +48,6 @@ def test_alpha_keeps_its_label_at_every_overview(alpha, label, name, tmp_path):
     with zipfile.ZipFile(tmp_path / "in.zip", "w") as archive:
         archive.write(source, "in.tif")
     result = geo.restore(name.format(tmp_path), tmp_path / "out.tif").destination
-    copy_label(Raster.open(name.format(tmp_path)), result)
     with tifffile.TiffFile(result) as tiff:
         assert [page.extrasamples for page in tiff.pages] == [(label, 0)] * 2
     assert cog_validate(result, strict=True, quiet=True)[0] and gap(read(result), read(source)) == 0
