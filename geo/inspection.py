@@ -58,12 +58,13 @@ def examine(raster: Raster, given: Codec | None, model: Model | str) -> Finding:
         return _measured(raster, evidence, "header", model)
     if evidence.reason:
         return Finding(reason=evidence.reason)
-    if restored_before:
-        return Finding(reason="it is already restored")
-    if trained_for := _undetectable_codec(model):
+    if not restored_before and (trained_for := _undetectable_codec(model)):
         return _measured(raster, Evidence(trained_for), "model", model)
+    # Our tag outlives a later trip through JPEG, whose proof in the pixels no restoration leaves.
     if (evidence := _from_pixels(raster)).codec:
         return _measured(raster, evidence, "pixels", model)
+    if restored_before:
+        return Finding(reason="it is already restored")
     return Finding(reason="it is not lossy-compressed, and its pixels show no JPEG damage")
 
 

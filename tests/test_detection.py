@@ -192,6 +192,15 @@ def test_a_cropped_jpeg_is_found_in_its_pixels_and_restored_once(oto, tmp_path):
     check(oto, write(tmp_path / "untagged.tif", read(tmp_path / "out.tif")), tmp_path / "third.tif", CLEAN)
 
 
+def test_a_result_that_went_through_jpeg_again_is_restored_despite_its_tags(oto, tmp_path):
+    result = geo.restore(write(tmp_path / "in.tif", scene(256, 320), **YCBCR), tmp_path / "result.tif").destination
+    rasterio.shutil.copy(result, tmp_path / "jpeg.tif", **YCBCR | {"jpeg_quality": 50})
+    rasterio.shutil.copy(tmp_path / "jpeg.tif", tmp_path / "decoded.tif", compress="deflate")
+    with rasterio.open(tmp_path / "decoded.tif") as decoded:
+        assert "OTO_MODEL" in decoded.tags()
+    check(oto, tmp_path / "decoded.tif", tmp_path / "out.tif", "restored jpeg:50,mode=420 (found in the pixels)")
+
+
 def test_a_given_codec_overrides_detection_but_not_a_palette(oto, tmp_path):
     source = write(tmp_path / "clean.tif", scene(64, 64, 1))
     assert "jpeg:30,mode=420 (as given)" in oto("restore", source, tmp_path / "a.tif", "--codec", "jpeg:30").err
