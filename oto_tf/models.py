@@ -76,15 +76,13 @@ def pretrained_names() -> list[str]:
     return sorted(path.stem for path in _WEIGHTS.glob("*.keras"))
 
 
-def locate(model: str | os.PathLike[str]) -> Path:
-    """The file of a pretrained model's name, or the path itself if it exists."""
+def locate(model: str | os.PathLike[str], *others: str) -> Path:
+    """The file of a pretrained model's name, or the path itself if it exists. The caller also takes `others`."""
     if model in pretrained_names():
         return _WEIGHTS / f"{model}.keras"
     if not Path(model).is_file():
-        raise ArgumentError(
-            f"A model is one of {', '.join(pretrained_names())}, an existing .keras file, or grpc://HOST:PORT/NAME. "
-            f"Received: {model}"
-        )
+        choices = ", ".join([*others, *pretrained_names()])
+        raise ArgumentError(f"A model is one of {choices}, or an existing .keras file. Received: {model}")
     return Path(model)
 
 
@@ -99,12 +97,13 @@ def resolve(model: Any) -> Model | str:
             from .serving import connect
 
             return connect(str(model))
-        return _from_content(locate(model).read_bytes(), str(model))
+        return _from_content(locate(model, *SIZES, "grpc://HOST:PORT/NAME").read_bytes(), str(model))
     if isinstance(model, Model):
         return model
     if not isinstance(getattr(model, "card", None), ModelCard):
         raise ArgumentError(
             'A model is "fast", "best", a .keras file, or a Keras model from oto_tf.OTO, oto_tf.ARCNN or oto_tf.load. '
+            "clone_model drops its halo: copy one with model.from_config(model.get_config()). "
             f"Received: {type(model).__name__}"
         )
     return _snapshot(_Live(model))

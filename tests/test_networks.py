@@ -101,6 +101,11 @@ def test_builds_fits_and_survives_a_round_trip(tmp_path):
     assert model.alpha != 1
 
 
+def test_a_copy_from_the_configuration_keeps_the_card():
+    model = oto_tf.OTO("RC", width=2)
+    assert model.from_config(model.get_config()).card == model.card
+
+
 def test_frozen_layers_stay_frozen_in_a_file(tmp_path):
     model = oto_tf.OTO("CC", width=2, learn_alpha=False)
     model.get_layer("stem").trainable = False

@@ -100,7 +100,8 @@ def test_models_that_cannot_be_used_say_why(tmp_path):
     (tmp_path / "text.keras").write_text("no")
     keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)]).save(tmp_path / "other.keras")
     for model, message in [
-        ("quick", "one of .*jpeg-fast"),
+        ("quick", "one of fast, best, .*jpeg-fast"),
+        (keras.models.clone_model(oto_tf.ARCNN()), "clone_model drops its halo.*from_config"),
         (tmp_path / "text.keras", "not a .keras model"),
         (tmp_path / "other.keras", "does not report its halo"),
         ("jpeg2000-fast", "restores jpeg2000"),
