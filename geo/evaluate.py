@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from oto_tf import codecs, metrics
-from oto_tf.architecture import round_up
 from oto_tf.arrays import restore
 from oto_tf.errors import ArgumentError
-from oto_tf.geometry import Box
+from oto_tf.geometry import Box, round_up
 from oto_tf.models import Model, choose
 
 from .folders import find_rasters, name_within

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
 
-from oto_tf.architecture import round_up
+from oto_tf.geometry import round_up
 from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box
 

@@ -5,16 +5,13 @@ import re
 from dataclasses import dataclass, replace
 
 from .errors import ArgumentError
+from .geometry import round_up
 
 FUSIONS = ("nonlinear", "linear", "sum")
 DENSE_GROWTH = 8
 ARCNN_LAYERS = ((9, 64), (7, 32), (1, 16))
 ARCNN_HEAD_KERNEL = 5
 _PAPER_DEPTHS = {"R": 3, "D": 5, "C": 6, "_": 0}
-
-
-def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
 
 
 def check_fusion(fusion: str) -> None:

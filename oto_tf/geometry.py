@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .architecture import round_up
-
 Point = tuple[int, int]
 """A (row, column) position."""
 
 SAMPLE_SIDE = 256
 SAMPLES_ACROSS = 4
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
 
 
 class Box(NamedTuple):

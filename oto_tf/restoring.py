@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .architecture import round_up
+from .geometry import round_up
 from .codecs.base import Codec, Pass
 from .errors import ArgumentError
 from .geometry import Box, Point

@@ -5,7 +5,7 @@ from typing import Any
 
 from keras import ops
 
-from ..architecture import round_up
+from ..geometry import round_up
 from .base import Layer, Shape, Tensor, register
 
 

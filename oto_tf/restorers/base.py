@@ -9,9 +9,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..architecture import round_up
 from ..card import ModelCard
 from ..codecs.transforms import TO_YCC
+from ..geometry import round_up
 from ..layers.base import Tensor
 from ..layers.reshaping import crop_like, pad_to_multiple
 

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..architecture import round_up
 from ..card import ModelCard
 from ..errors import ArgumentError
-from ..geometry import Box
+from ..geometry import Box, round_up
 from ..models import chosen_precision
 from . import contract
 from .address import Address, parse_address

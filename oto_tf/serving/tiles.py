@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..architecture import round_up
 from ..errors import ArgumentError
+from ..geometry import round_up
 from ..layers.base import Tensor
 from ..restorers import Restorer
 

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
-from ..architecture import PRESETS, Architecture, round_up
+from ..architecture import PRESETS, Architecture
 from ..codecs import JPEG, Codec, Unknown
 from ..codecs.jpeg import standard_tables
 from ..errors import ArgumentError
+from ..geometry import round_up
 from ..networks import Network
 from ..restorers import BlindRestorer, Jpeg2000Restorer, JpegRestorer, PairRestorer, Restorer, SpihtRestorer
 from ..restorers.positions import POSITION_BANDS
