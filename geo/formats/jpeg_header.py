@@ -7,13 +7,13 @@ from typing import BinaryIO
 
 import numpy as np
 
+from oto_tf.codecs.transforms import ZIGZAG
 from oto_tf.errors import OtoError
 
 _SOI, _EOI, _SOS, _DQT, _JFIF, _ADOBE = 0xD8, 0xD9, 0xDA, 0xDB, 0xE0, 0xEE
 _DCT_FRAMES, _LOSSLESS_FRAMES = {0xC0, 0xC1, 0xC2, 0xC9, 0xCA}, {0xC3, 0xCB, 0xF7}
 _NO_LENGTH = {0x00, 0x01, _SOI, _EOI, *range(0xD0, 0xD8)}
 _MAX_STEPS = 100_000
-_ZIGZAG = sorted(range(64), key=lambda i: (i // 8 + i % 8, i // 8 if (i // 8 + i % 8) % 2 else i % 8))
 
 
 class JpegHeaderError(OtoError):
@@ -92,6 +92,6 @@ def _tables(content: bytes) -> dict[int, tuple[int, ...]]:
         if len(content) <= layout.size:
             raise JpegHeaderError("a quantisation table is cut short")
         steps = np.empty(64, int)
-        steps[_ZIGZAG] = layout.unpack_from(content, 1)
+        steps[ZIGZAG] = layout.unpack_from(content, 1)
         tables[index], content = tuple(np.maximum(steps, 1).tolist()), content[1 + layout.size :]
     return tables

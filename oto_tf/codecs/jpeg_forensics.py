@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .jpeg import JPEG, standard_tables
-from .transforms import LUMA, TO_YCC, dct
+from .transforms import LUMA, TO_YCC, dct, jpeg_decoder
 
 HIGHEST_QUALITY = 92
 """Above this the steps are so near the rounding that restored pixels still pass for decoded ones."""
@@ -217,15 +217,7 @@ def _subsampling(patches: np.ndarray, quality: int) -> str | None:
 @cache
 def _decoder(upsampler: str, length: int) -> tuple[np.ndarray, np.ndarray]:
     """Along one axis, the matrix from stored coefficients to `length` decoded samples, and its inverse."""
-    if upsampler == "none":
-        matrix = np.kron(np.eye(length // 8), dct(8).T)
-    elif upsampler == "dct":  # IJG libjpeg 7 and later pad the 8 coefficients to 16.
-        matrix = np.kron(np.eye(length // 16), np.sqrt(2) * dct(16)[:8].T)
-    else:
-        halved, _ = _decoder("none", length // 2)
-        near = np.arange(length) // 2
-        far = np.clip(near + np.tile([-1, 1], length // 2), 0, length // 2 - 1)
-        matrix = 0.75 * halved[near] + 0.25 * halved[far] if upsampler == "triangle" else halved[near]
+    matrix = jpeg_decoder(length, upsampler)
     return matrix.astype("float32"), np.linalg.pinv(matrix).astype("float32")
 
 

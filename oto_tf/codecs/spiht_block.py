@@ -9,13 +9,12 @@ from functools import cache
 import numpy as np
 
 from ..extras import require
+from .transforms import CDF97_GAIN, CDF97_LIFTS
 
 compiled = require("numba", extra="spiht").njit(cache=True, nogil=True)
 
 HEADER_BITS = 5
 STEPS_PER_LEVEL = 4  # Coefficients are whole numbers of quarter levels.
-_LIFTS = (-1.586134342059924, -0.052980118572961, 0.882911075530934, 0.443506852043971)
-_LOW_GAIN = 1.149604398860241  # Makes CDF 9/7 nearly orthonormal, so that a bit plane weighs the same in every subband.
 
 
 @cache
@@ -36,11 +35,11 @@ def _lift(lines: np.ndarray, forward: bool) -> None:
         step = stage if forward else 4 - stage
         if step == 4:
             for line in range(count):
-                gain = _LOW_GAIN if (line % 2 == 0) == forward else 1 / _LOW_GAIN
+                gain = CDF97_GAIN if (line % 2 == 0) == forward else 1 / CDF97_GAIN
                 for x in range(width):
                     lines[line, x] *= gain
         else:
-            weight = _LIFTS[step] if forward else -_LIFTS[step]
+            weight = CDF97_LIFTS[step] if forward else -CDF97_LIFTS[step]
             for line in range(1 - step % 2, count, 2):
                 before, after = abs(line - 1), line + 1 if line + 1 < count else line - 1
                 for x in range(width):

@@ -8,12 +8,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from .transforms import CDF97_GAIN, CDF97_LIFTS
+
 LEVELS = 3
 """Levels that are examined, so planes must start on a multiple of `2**LEVELS` px of the coder's grid."""
 
-# Lifting steps and scale of the 9/7 filter (ITU-T T.800, annex F), the scale chosen so that bands keep their energy.
-_LIFTS_97 = (-1.586134342, -0.052980118, 0.882911075, 0.443506852)
-_SCALE_97 = 1.149604398
 # What one unit of a 5/3 coefficient weighs in the image, by level. Coders quantise finer to match.
 _WEIGHTS_53 = (1.0, 1.6, 2.9)
 _BINS_PER_OCTAVE = 8
@@ -76,10 +75,10 @@ def _analyse(x: np.ndarray, reversible: bool) -> tuple[np.ndarray, np.ndarray]:
         high -= around_high() >> 1
         low += (around_low() + 2) >> 2
         return low, high
-    for predict, update in (_LIFTS_97[:2], _LIFTS_97[2:]):
+    for predict, update in (CDF97_LIFTS[:2], CDF97_LIFTS[2:]):
         high += predict * around_high()
         low += update * around_low()
-    return low * _SCALE_97, high / _SCALE_97
+    return low * CDF97_GAIN, high / CDF97_GAIN
 
 
 def _count(sizes: np.ndarray, start: np.ndarray | float, stop: np.ndarray | float) -> np.ndarray:

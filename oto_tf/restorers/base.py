@@ -6,19 +6,15 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import keras
-import numpy as np
 from keras import ops
 
 from ..card import ModelCard
-from ..codecs.transforms import TO_YCC
 from ..geometry import round_up
 from ..layers.base import Tensor
 from ..layers.reshaping import crop_like, pad_to_multiple
 
 if TYPE_CHECKING:
     from ..networks import Network
-
-FROM_YCC = np.linalg.inv(TO_YCC.astype("float64")).astype("float32")
 
 
 class Restorer(keras.Model):

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 from keras import ops
 
+from ..codecs.transforms import TO_YCC
 from ..errors import ArgumentError
 from ..layers.base import Tensor, register
-from .base import TO_YCC, Restorer
+from .base import Restorer
 
 
 @register

@@ -7,11 +7,12 @@ import numpy as np
 from keras import ops
 
 from ..codecs.jpeg import FULL_STEP, MODE_FLAGS, USELESS_STEP
+from ..codecs.transforms import FROM_YCC, TO_YCC
 from ..layers.base import Tensor, register
 from ..layers.quantisation import ClipToInterval
 from ..layers.reshaping import mix_bands
 from . import guards
-from .base import FROM_YCC, TO_YCC, Restorer
+from .base import Restorer
 
 if TYPE_CHECKING:
     from ..networks import Network

@@ -6,10 +6,11 @@ from typing import ClassVar
 import numpy as np
 from keras import ops
 
+from ..codecs.transforms import FROM_YCC, TO_YCC
 from ..layers.base import Tensor, register
 from ..layers.reshaping import mix_bands
 from . import guards
-from .base import FROM_YCC, TO_YCC, Restorer
+from .base import Restorer
 
 _CHROMA = np.array([0, 1, 1], "float32")[:, None]
 

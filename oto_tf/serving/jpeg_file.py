@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..codecs.jpeg import MODES
+from ..codecs.transforms import ZIGZAG
 from ..layers.base import Tensor
 from .checks import after, check_size
 
@@ -19,8 +20,7 @@ _READABLE_FRAMES = [0xC0, 0xC1, 0xC2, 0xC9, 0xCA]
 _WITHOUT_LENGTH = [0x01, *range(0xD0, 0xD9)]
 _FRAME_BYTES = 15
 _SEARCH_BYTES = 1024
-_ZIGZAG = sorted(range(64), key=lambda i: (i // 8 + i % 8, i // 8 if (i // 8 + i % 8) % 2 else i % 8))
-_FROM_ZIGZAG = np.argsort(_ZIGZAG)
+_FROM_ZIGZAG = np.argsort(ZIGZAG)
 
 
 class _Header(NamedTuple):

@@ -6,9 +6,8 @@ import numpy as np
 from keras import ops
 
 from ..codecs.jpeg import MODE_FLAGS, MODES
-from ..codecs.transforms import TO_YCC, dct
+from ..codecs.transforms import FROM_YCC, TO_YCC, jpeg_decoder
 from ..layers.base import Tensor
-from ..restorers.base import FROM_YCC
 
 _HALVED = np.array([flags[:2] for flags in MODE_FLAGS.values()], "int32")
 _TO_PLANES = np.array([np.eye(3) if mode == "rgb" else TO_YCC for mode in MODES], "float32")
@@ -66,12 +65,7 @@ def _transforms(side: int) -> tuple[np.ndarray, np.ndarray]:
 
     A halved plane fills the first half of the coefficients, so that all modes have one shape.
     """
-    full, half = (np.kron(np.eye(length // 8), dct(8)) for length in (side, side // 2))
-    near = np.arange(side) // 2
-    far = np.clip(near + np.tile([-1, 1], side // 2), 0, side // 2 - 1)
-    box = half[:, near] / 2
-    triangle = 0.75 * half.T[near] + 0.25 * half.T[far]
-    low = np.kron(np.eye(side // 16), dct(16)[:8])
-    analysis = [full, *(np.vstack([rows, 0 * rows]) for rows in (box, low / np.sqrt(2)))]
-    synthesis = [full.T, *(np.hstack([columns, 0 * columns]) for columns in (triangle, low.T * np.sqrt(2)))]
+    full, repeat, triangle, padded = (jpeg_decoder(side, how) for how in ("none", "repeat", "triangle", "dct"))
+    analysis = [full.T, *(np.vstack([matrix.T / 2, 0 * matrix.T]) for matrix in (repeat, padded))]
+    synthesis = [full, *(np.hstack([matrix, 0 * matrix]) for matrix in (triangle, padded))]
     return np.array(analysis, "float32"), np.array(synthesis, "float32")
