@@ -27,9 +27,12 @@ class CogOutput:
         finished: The checksum of each chunk that is done, by its index.
     """
 
-    def __init__(self, folder: Path, job: Job, resume: bool, layout: Element, options: Mapping[str, str]) -> None:
+    checked = staticmethod(destination.checked)
+    check_not_a_source = staticmethod(destination.check_not_a_source)
+
+    def __init__(self, folder: Path, job: Job, resume: bool, layout: Element, options: Mapping[str, object]) -> None:
         self.folder, self.job, self.work = folder, job, partial(Job.restore, job)
-        self._layout, self._options = layout, options
+        self._layout, self._options = layout, cog.creation_options(job.raster, options, layout)
         self._journal = Journal(folder, job.fingerprint(), resume)
         self._files = [TileFile.open(folder / "pixels.tif", job, job.raster.count, job.raster.dtype)]
         if job.has_mask:
@@ -38,6 +41,10 @@ class CogOutput:
         self.finished = self._journal.recover(
             lambda index, stored: stored == _EMPTY or stored == checksum(file.read(index) for file in self._files)
         )
+
+    def check_space(self, chunks: list[Box], left: list[Box]) -> None:
+        done = sum(box.area for box in chunks) - sum(box.area for box in left)
+        destination.check_space(self.job, chunks, self.folder, reused=done * self.job.raster.pixel_bytes)
 
     def record(self, chunk: Box, block: Block) -> None:
         """Stores a chunk. It may be called from several threads."""

@@ -10,19 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from oto_tf.codecs import Codec
-from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box
 
-from . import cog, handles, journal, metadata, zarr_output
+from . import handles, journal, metadata
 from .access import GDAL_ERRORS, cause_of, is_virtual
 from .cog_output import CogOutput
-from .destination import Space, check_not_a_source, check_space, checked
+from .destination import check_not_a_source
 from .errors import DestinationError, SourceError
 from .job import Job, Outcome
 from .progress import Progress
 from .scheduling import run_chunks
 from .wording import summarise
-from .zarr_output import ZarrOutput
+from .zarr_output import ZarrOutput, is_store
 
 
 @dataclass(frozen=True)
@@ -96,32 +95,20 @@ def restore(
         >>> print(restore("ortho.tif", "clean.tif"))  # doctest: +SKIP
         Wrote clean.tif (100.0 Mpx in 11.2 s): restored jpeg:75,mode=420 with jpeg-fast.
     """
-    to_zarr = zarr_output.is_store(destination)
-    if to_zarr and creation_options:
-        raise ArgumentError(
-            f"Creation options are for a GeoTIFF, not for Zarr. Received: {', '.join(creation_options)}"
-        )
+    output_type = ZarrOutput if is_store(destination) else CogOutput
     check_not_a_source(
         Path(destination), [name for name in (source, aoi, model) if isinstance(name, str | os.PathLike)]
     )
-    path = (zarr_output.checked if to_zarr else checked)(destination, overwrite)
+    path = output_type.checked(destination, overwrite)
     try:
         job = Job(source, model, codec, aoi, chunk)
-        (zarr_output.check_holds_no_source if to_zarr else check_not_a_source)(path, _files_behind(job))
+        output_type.check_not_a_source(path, _files_behind(job))
         layout = metadata.describe(job)
-        options = {} if to_zarr else cog.creation_options(job.raster, creation_options or {}, layout)
         with journal.locked(path) as folder, _explained(path, folder, job):
-            chunks = list(job.chunks())
-            output = (
-                ZarrOutput(folder, job, resume, layout) if to_zarr else CogOutput(folder, job, resume, layout, options)
-            )
+            output, chunks = output_type(folder, job, resume, layout, creation_options or {}), list(job.chunks())
             resumed, left = len(output.finished), [box for box in chunks if job.plan.index(box) not in output.finished]
+            output.check_space(chunks, left)
             pixels = sum(box.area for box in left)
-            if to_zarr:
-                # A store is its own scratch file.
-                check_space(job, left, folder, Space.of(job, left).scratch)
-            else:
-                check_space(job, chunks, folder, (sum(box.area for box in chunks) - pixels) * job.raster.pixel_bytes)
             with Progress(path.name, pixels, enabled=progress) as bar:
 
                 def consume(box: Box, result: Any) -> None:

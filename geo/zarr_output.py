@@ -1,6 +1,7 @@
 """Writing a Zarr store. Each chunk is one file, which the worker that restored it writes."""
 
 import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from xml.etree.ElementTree import Element, tostring
 
 import numpy as np
 
+from oto_tf.errors import ArgumentError
 from oto_tf.extras import require
 from oto_tf.geometry import Box
 
@@ -25,36 +27,42 @@ def is_store(target: str | os.PathLike[str]) -> bool:
     return Path(target).suffix.lower() == ".zarr"
 
 
-def checked(target: str | os.PathLike[str], overwrite: bool) -> Path:
-    """The store's path. An existing folder is replaced only if it is a Zarr store, or empty."""
-    require("zarr", extra="zarr")
-    path = Path(target)
-    if not path.is_dir():
-        return destination.checked(target, overwrite)
-    if any(path.iterdir()):
-        if not any((path / name).exists() for name in _MARKERS):
-            raise DestinationError(f"{path} is a folder that is not a Zarr store, so it will not be replaced.")
-        if not overwrite:
-            raise DestinationError(f"{path} exists. Use --overwrite (overwrite=True) to replace it.")
-    return path
-
-
-def check_holds_no_source(path: Path, sources: list[str]) -> None:
-    # GDAL names an array of a store as ZARR:"path":/array.
-    names = (source.split('"')[1] if source.startswith('ZARR:"') else source for source in sources)
-    if any(Path(os.path.realpath(name)).is_relative_to(path.resolve()) for name in names):
-        raise DestinationError(f"{path} is the source, or holds it. Choose another destination.")
-
-
 class ZarrOutput:
     """The store as it grows in the work folder, which is renamed when it is whole. See `CogOutput`."""
 
-    def __init__(self, folder: Path, job: Job, resume: bool, layout: Element) -> None:
+    @staticmethod
+    def checked(target: str | os.PathLike[str], overwrite: bool) -> Path:
+        """The store's path. An existing folder is replaced only if it is a Zarr store, or empty."""
+        require("zarr", extra="zarr")
+        path = Path(target)
+        if not path.is_dir():
+            return destination.checked(target, overwrite)
+        if any(path.iterdir()):
+            if not any((path / name).exists() for name in _MARKERS):
+                raise DestinationError(f"{path} is a folder that is not a Zarr store, so it will not be replaced.")
+            if not overwrite:
+                raise DestinationError(f"{path} exists. Use --overwrite (overwrite=True) to replace it.")
+        return path
+
+    @staticmethod
+    def check_not_a_source(path: Path, sources: Iterable[str]) -> None:
+        # GDAL names an array of a store as ZARR:"path":/array.
+        names = (source.split('"')[1] if source.startswith('ZARR:"') else source for source in sources)
+        if any(Path(os.path.realpath(name)).is_relative_to(path.resolve()) for name in names):
+            raise DestinationError(f"{path} is the source, or holds it. Choose another destination.")
+
+    def __init__(self, folder: Path, job: Job, resume: bool, layout: Element, options: Mapping[str, object]) -> None:
+        if options:
+            raise ArgumentError(f"Creation options are for a GeoTIFF, not for Zarr. Received: {', '.join(options)}")
         self.folder, self.job, self.work = folder, job, _Writer(job, folder.absolute() / STORE)
         self._layout, self._journal = layout, Journal(folder, job.fingerprint(), resume)
         if not (self.work.store / ".zmetadata").exists():
             _create(self.work.store, job, layout)
         self.finished = self._journal.recover(lambda index, stored: stored == self.work.checksum(index))
+
+    def check_space(self, chunks: list[Box], left: list[Box]) -> None:
+        # A store is its own scratch file.
+        destination.check_space(self.job, left, self.folder, reused=destination.Space.of(self.job, left).scratch)
 
     def record(self, chunk: Box, stored: str) -> None:
         self._journal.add(self.job.plan.index(chunk), stored)
@@ -65,7 +73,7 @@ class ZarrOutput:
         mask, whole = Path(MASK) if self.job.has_mask else None, Box.of_shape(self.job.box.shape)
         vrt = metadata.attach(self._layout, Path(PIXELS), mask, [whole], prefix="../")
         (self.work.store / FOR_GDAL).write_text(vrt, "utf-8")
-        checked(path, overwrite)
+        self.checked(path, overwrite)
         if os.path.lexists(path):
             path.rename(self.folder / "replaced")
         self.work.store.rename(path)
