@@ -48,7 +48,7 @@ def restore(pixels: Any, codec: Codec | str, model: Any = "fast", *, valid: Any 
     extent, result = Box.of_shape(image.shape), image.copy()
     codec = codec.measure(whole_samples([read(box) for box in sample_boxes(extent, codec.grid)]))
     chosen = choose(model, codec)
-    if reason := codec.why_untouched() or why_unfit(chosen.card, codec, image.shape[2], image.dtype):
+    if reason := why_unfit(chosen.card, codec, image.shape[2], image.dtype):
         warnings.warn(f"The image was left as it is, because {reason}.", stacklevel=2)
     else:
         restoration, side = Restoration(codec, chosen, extent, masked=known is not None), chunk_side(chosen)
