@@ -1,13 +1,17 @@
-"""Several sources into one folder."""
+"""Several sources into one folder, and the slips that a shell's wildcard invites."""
 
 import os
 import posixpath
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from .errors import DestinationError
+from .access import open_raster
+from .detection import detect
+from .errors import DestinationError, SourceError
 from .folders import find_rasters
+from .inspection import MODEL_TAG
 from .redaction import public_name
 
 
@@ -30,6 +34,27 @@ def pair_up(sources: Sequence[str], folder: Path) -> list[tuple[str, Path]]:
     if clash := next((target for target in pairs if os.path.realpath(target) in everything), None):
         raise DestinationError(f"{clash} is one of the sources. Choose another destination.")
     return [(file, target) for target, file in pairs.items()]
+
+
+def check_not_a_file_name(folder: Path) -> None:
+    """Refuses to make a folder of what was meant to be one mosaic."""
+    if folder.suffix.lower() in (".tif", ".tiff", ".vrt", ".zarr") and not folder.exists():
+        raise DestinationError(
+            f"Each source gets its own file, so the destination is a folder. Received: {folder}. "
+            "For one mosaic, join the sources with gdalbuildvrt and restore the VRT."
+        )
+
+
+def check_not_an_original(destination: Path) -> None:
+    """Refuses the last of two files, as in `oto restore *.tif`. What needs restoring is no earlier result."""
+    if not destination.is_file():
+        return
+    with suppress(SourceError), open_raster(destination) as dataset:
+        if MODEL_TAG not in dataset.tags() and detect(dataset).codec:
+            raise DestinationError(
+                f"{destination} is compressed imagery, so it looks like a source. Add a destination after it, or "
+                "delete it if it is to be replaced."
+            )
 
 
 def _named(source: str, results: Path) -> list[tuple[str, Path]]:

@@ -26,9 +26,12 @@ def summarise(outcomes: Sequence[Outcome], planned: bool = False) -> str:
     return "; ".join(clauses)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def _sources(outcomes: Sequence[Outcome]) -> str:
-    count = sum(outcome.files for outcome in outcomes)
-    return f"{count:,} source{'s' * (count != 1)}"
+    return counted(sum(outcome.files for outcome in outcomes), "source")
 
 
 def _listed(items: list[str], joint: str) -> str:
