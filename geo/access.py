@@ -7,7 +7,7 @@ import os
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -79,11 +79,19 @@ def is_vrt(name: str) -> bool:
         return b"<VRTDataset" in file.read(1024)
 
 
-def settings(**more: Any) -> rasterio.Env:
+def pixels_only(name: str) -> dict[str, str]:
+    """Settings for a file whose place a VRT gives. Finding its CRS and listing its folder are most of opening it."""
+    if is_virtual(name) or Path(name).suffix.lower() not in _PLAINLY_NOT_VRT:
+        return {}
+    # GDAL still asks for sidecars by name, and reads nodata from the .aux.xml.
+    return {"GDAL_GEOREF_SOURCES": "PAM", "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE"}
+
+
+def settings(**more: Any) -> AbstractContextManager[Any]:
     """GDAL's settings for reading, except those that the user has made."""
     own = rasterio.env.getenv() if rasterio.env.hasenv() else {}
     unset = {key: value for key, value in (_SETTINGS | more).items() if key not in own and key not in os.environ}
-    return rasterio.Env(**unset)
+    return rasterio.Env(**unset) if unset or not own else nullcontext()
 
 
 @contextmanager

@@ -6,8 +6,8 @@ import os
 import threading
 import uuid
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future
-from contextlib import contextmanager
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
@@ -23,6 +23,7 @@ _TAKE_A_PREDICTOR = ("ZSTD", "DEFLATE", "LZW")
 _ONLY_8_BITS = ("JPEG", "WEBP")
 _DOMAINS_ALWAYS_COPIED = ("", "RPC", "IMD", "IMAGERY", "COLOR_PROFILE", "xml:XMP")
 _CACHE = 64 * 2**20
+_SYNC_SECONDS = 0.1
 # GDAL would compress the overviews in its temporary file only to decompress them again, which doubles the time.
 _WRITING = {"COG_TMP_COMPRESSION": "NONE", "GTIFF_DIRECT_IO": "YES"}
 
@@ -98,16 +99,24 @@ def write(vrt: Path, options: Mapping[str, str]) -> Path:
                 domains = "AUTO" if has_band_tags else "YES"
                 rasterio.shutil.copy(source, target, driver="COG", **{"COPY_SRC_MDD": domains, **options})
             _write_sidecar(root, target, with_domains=has_band_tags)
-            with target.open("r+b") as file:
-                os.fsync(file.fileno())
             done.set_result(None)
         except BaseException as error:
             done.set_exception(error)
 
     # GDAL cannot be interrupted, so it works in a thread that Ctrl-C can leave behind.
     threading.Thread(target=copy, daemon=True).start()
+    # The disk takes the file while GDAL compresses it, so that little is left to wait for at the end.
+    while not wait([done], _SYNC_SECONDS).done:
+        with suppress(FileNotFoundError):
+            _sync(target)
     done.result()
+    _sync(target)
     return target
+
+
+def _sync(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
 
 
 def _write_sidecar(root: Element, target: Path, with_domains: bool) -> None:

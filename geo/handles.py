@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from rasterio.env import Env, get_gdal_config, set_gdal_config
 from rasterio.io import DatasetReader
 
-from .access import is_vrt, open_raster, settings
+from .access import is_vrt, open_raster, pixels_only, settings
 
 _MAX_OPEN = 64
 
@@ -18,31 +18,33 @@ _MAX_OPEN = 64
 @dataclass
 class _Handle:
     is_vrt: bool
+    settings: dict[str, str]
     lock: threading.Lock = field(default_factory=threading.Lock)
     dataset: DatasetReader | None = None
 
 
-_handles: OrderedDict[tuple[str, Hashable], _Handle] = OrderedDict()
+_handles: OrderedDict[Hashable, _Handle] = OrderedDict()
 _cache_needs: list[int] = []
 _own_cache_size: list[int] = []
 _lock = threading.Lock()
 
 
 @contextmanager
-def borrow(name: str, stamp: Hashable) -> Iterator[DatasetReader]:
+def borrow(name: str, stamp: Hashable, in_mosaic: bool = False) -> Iterator[DatasetReader]:
     """The process's one open dataset for this version of a file, for one thread at a time.
 
     With one handle, a block that two chunks share is decoded once, and a .jpg is decoded from the top only once.
-    GDAL spreads each read over the cores.
+    GDAL spreads each read over the cores. A file that is opened as part of a mosaic has no georeferencing.
     """
+    key = name, stamp, in_mosaic
     with _lock:
-        handle = _handles[name, stamp] = _handles.get((name, stamp)) or _Handle(is_vrt(name))
-        _handles.move_to_end((name, stamp))
+        handle = _handles[key] = _handles.get(key) or _Handle(is_vrt(name), pixels_only(name) if in_mosaic else {})
+        _handles.move_to_end(key)
         if len(_handles) > _MAX_OPEN:
             # It closes when its last borrower lets go.
             _handles.popitem(last=False)
     # With threads, GDAL 3.10 reads wrong pixels from a VRT whose sources lie between whole pixels.
-    with handle.lock, settings(), Env(GDAL_NUM_THREADS="1") if handle.is_vrt else nullcontext():
+    with handle.lock, settings(**handle.settings), Env(GDAL_NUM_THREADS="1") if handle.is_vrt else nullcontext():
         if handle.dataset is None:
             handle.dataset = open_raster(name)
         try:

@@ -20,7 +20,7 @@ from oto_tf.models import Model
 from oto_tf.restoring import chunk_side
 
 from . import handles
-from .access import is_virtual, open_bytes
+from .access import is_virtual, open_bytes, settings
 from .errors import SourceError
 from .inspection import MODEL_TAG, Finding
 from .mosaic import Region
@@ -76,12 +76,13 @@ class Job:
 
             self.area = area.Area(aoi, raster)
         self.box = self.area.box if self.area else raster.extent
-        with handles.cache_of(raster.cache_for(0)):
+        with handles.cache_of(raster.cache_for(0)), settings():
             self.findings = self._examine()
         side = self._default_side() if chunk is None else chunk
         files = [raster, *map(self.source.file_of, self.findings)]
         # A file that is decoded in whole rows should not be started again for each swath.
-        self.plan = Plan.cover(self.box, side, max([SWATH, *(file.shape[1] for file in files if file.sequential)]))
+        plan = Plan.cover(self.box, side, max([SWATH, *(file.swath for file in files if file.sequential)]))
+        self.plan = plan.in_swaths_of(max(file.swath for file in files))
         self.cache = max(file.cache_for(self.plan.chunk[0]) for file in files)
 
     def _default_side(self) -> int:
@@ -127,7 +128,7 @@ class Job:
         for region, found in self.findings.items():
             if found.restoration:
                 file = self.source.file_of(region)
-                passes = found.restoration.codec.passes(len(file.image_bands), file.dtype)
+                passes = found.restoration.passes(len(file.image_bands), file.dtype)
                 total += len(passes) * found.restoration.model.card.multiply_adds * (region.box & self.box).area
         return total
 

@@ -44,6 +44,10 @@ class Region:
     def whole(cls, raster: Raster, copied: bool = True) -> "Region":
         return cls(raster.name, raster.extent, (0, 0), tuple((band, band) for band in raster.image_bands), None, copied)
 
+    def in_file(self, box: Box) -> Box:
+        """What it shows of a box of the raster, in the file's own pixels."""
+        return (self.box & box).moved(-self.offset[0], -self.offset[1])
+
 
 def find_regions(raster: Raster, depth: int = 1) -> list[Region]:
     """The regions of a raster from the bottom layer up: itself, or the files behind a VRT and those nested in it."""

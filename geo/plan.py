@@ -1,7 +1,7 @@
 """Cutting a raster into chunks. Pure geometry, with no I/O."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 from oto_tf.geometry import round_up
@@ -38,7 +38,11 @@ class Plan:
         height = min(side, max(_ROW_OF_CHUNKS_PIXELS // swath, side // 4))
         wanted = height, min(side * side // height, MAX_CHUNK)
         rows, columns = (round_up(min(a, b), TILE_MULTIPLE) for a, b in zip(wanted, box.shape, strict=True))
-        return cls(box, (rows, columns), round_up(swath, columns))
+        return cls(box, (rows, columns), columns).in_swaths_of(swath)
+
+    def in_swaths_of(self, width: int) -> "Plan":
+        """The same chunks in another order."""
+        return replace(self, swath=round_up(width, self.chunk[1]))
 
     @property
     def grid(self) -> tuple[int, int]:

@@ -11,6 +11,7 @@ import numpy as np
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.io import DatasetReader
 
+from oto_tf.architecture import round_up
 from oto_tf.geometry import Box
 
 from . import handles
@@ -24,7 +25,8 @@ SWATH = 4096
 """Tiled rasters are worked through in columns this wide, so that the cache does not grow with their width."""
 BITS_TAG = "SOURCE_NBITS"
 """Records that the samples use fewer bits than their data type has."""
-_MIN_CACHE, _MAX_CACHE = 64 * 2**20, 4 * 2**30
+_MIN_CACHE, _WIDE_CACHE, _MAX_CACHE = 64 * 2**20, 192 * 2**20, 4 * 2**30
+_SMALL_BLOCK = 512
 
 
 class Block(NamedTuple):
@@ -48,6 +50,7 @@ class Raster:
         has_mask: Whether it has a mask other than its alpha band and its nodata values.
         block_shape: The unit in which it is decoded.
         driver: GDAL's name for its format.
+        in_mosaic: Whether a VRT shows it, so that its own georeferencing is not read.
     """
 
     name: str
@@ -59,19 +62,20 @@ class Raster:
     has_mask: bool
     block_shape: tuple[int, int]
     driver: str
+    in_mosaic: bool = False
 
     @classmethod
-    def open(cls, source: str | os.PathLike[str]) -> "Raster":
+    def open(cls, source: str | os.PathLike[str], in_mosaic: bool = False) -> "Raster":
         """Describes a path or URL, or says why it cannot be used."""
         name = gdal_name(source)
         stamp = stamp_of(name)
-        with handles.borrow(name, stamp) as dataset:
+        with handles.borrow(name, stamp, in_mosaic) as dataset:
             _check(dataset)
             plain = ([MaskFlags.all_valid], [MaskFlags.nodata], [MaskFlags.per_dataset, MaskFlags.alpha])
             has_mask = any(list(flags) not in plain for flags in dataset.mask_flag_enums)
             dtype = np.dtype("complex64" if dataset.dtypes[0] == "complex_int16" else dataset.dtypes[0])
             facts = dataset.shape, dtype, dataset.colorinterp, dataset.nodatavals, has_mask, dataset.block_shapes[0]
-            return cls(name, stamp, *facts, dataset.driver)
+            return cls(name, stamp, *facts, dataset.driver, in_mosaic)
 
     def __repr__(self) -> str:
         return f"Raster({self.label!r})"
@@ -110,16 +114,26 @@ class Raster:
         """Whether it is decoded in whole rows, so that reading must go from the top down."""
         return self.block_shape[1] >= self.shape[1]
 
+    @property
+    def swath(self) -> int:
+        """The width of the columns in which it is best worked through. Blocks at their sides are decoded twice."""
+        height, width = self.block_shape
+        if self.sequential:
+            return max(self.shape[1], SWATH)
+        if width <= _SMALL_BLOCK:
+            return SWATH
+        return min(max(_WIDE_CACHE // (4 * height * self.pixel_bytes), SWATH), 4 * SWATH)
+
     def cache_for(self, rows: int) -> int:
         """The bytes of block cache with which chunks of this height decode each block once."""
         height, width = self.block_shape
-        width = self.shape[1] if self.sequential else SWATH + 2 * width
+        width = min(self.swath + 2 * width, round_up(self.shape[1], width))
         needed = (2 * rows + 2 * height + 256) * width * (self.pixel_bytes + self.has_mask)
         return min(max(needed, _MIN_CACHE), _MAX_CACHE)
 
     def dataset(self) -> AbstractContextManager[DatasetReader]:
         """The open dataset, for this thread alone while the context lasts."""
-        return handles.borrow(self.name, self.stamp)
+        return handles.borrow(self.name, self.stamp, self.in_mosaic)
 
     def read(self, box: Box) -> Block:
         window = (box.top, box.bottom), (box.left, box.right)

@@ -1,6 +1,7 @@
 """A raster seen restored. Files, lazy arrays, chips and clusters all get their pixels from here."""
 
 import os
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from oto_tf.codecs import Codec, parse
 from oto_tf.geometry import Box
 from oto_tf.models import Model, resolve
-from oto_tf.restoring import as_index
+from oto_tf.restoring import Restoration, as_index
 
 from . import handles
 from .inspection import Finding, examine
@@ -60,7 +61,7 @@ class RestoredSource:
         if region.name == self.raster.name:
             return self.raster
         if region not in self._files:
-            file = Raster.open(region.name)
+            file = Raster.open(region.name, in_mosaic=True)
             self._files[region] = file if region.nodata is None else replace(file, nodata=(region.nodata,) * file.count)
         return self._files[region]
 
@@ -100,13 +101,10 @@ class RestoredSource:
     def _paste(self, box: Box, layers: list[tuple[Region, Finding]]) -> Block:
         """The common case, in which each file is decoded only once."""
         result = np.empty((*box.shape, self.raster.count), self.raster.dtype)
-        for region, finding in layers:
-            part, taken = region.box & box, as_index([band for _, band in region.bands])
-            inside = part.moved(-region.offset[0], -region.offset[1])
-            stored, restored = (
-                block.pixels[..., taken] for block in restore_file(self.file_of(region), finding, inside)
-            )
-            result[part.within(box)] = off_nodata(self.raster, restored, stored)
+        parts = [(self.file_of(region), finding, region.in_file(box)) for region, finding in layers]
+        for (region, _), blocks in zip(layers, restore_files(parts), strict=True):
+            stored, restored = (block.pixels[..., as_index([band for _, band in region.bands])] for block in blocks)
+            result[(region.box & box).within(box)] = off_nodata(self.raster, restored, stored)
         return Block(result, None)
 
     def _swap(self, box: Box, layers: list[tuple[Region, Finding]]) -> Block:
@@ -134,7 +132,7 @@ class RestoredSource:
                 free[rows, columns, shown] = False
                 continue
             file = self.file_of(region)
-            stored, restored = restore_file(file, finding, part.moved(-region.offset[0], -region.offset[1]))
+            stored, restored = restore_file(file, finding, region.in_file(part))
             mine = free[rows, columns, shown] & (mosaic.pixels[rows, columns, shown] == stored.pixels[..., taken])
             if (file_valid := file.image_of(stored)[1]) is not None and file_valid.shape[2] == 1:
                 mine &= file_valid
@@ -154,19 +152,41 @@ class RestoredSource:
 
 def restore_file(raster: Raster, finding: Finding, box: Box) -> tuple[Block, Block]:
     """A box of one file, as stored and as restored."""
-    restoration = finding.restoration
-    context = box if restoration is None else restoration.context(box) & raster.extent
-    block, wanted = raster.read(context), box.within(context)
-    stored = Block(block.pixels[wanted], None if block.mask is None else block.mask[wanted])
-    if restoration is None:
-        return stored, stored
-    pixels, _ = restoration.restore(box, lambda _: raster.image_of(block))
+    return restore_files([(raster, finding, box)])[0]
+
+
+def restore_files(parts: Sequence[tuple[Raster, Finding, Box]]) -> list[tuple[Block, Block]]:
+    """The same for several. Those that are alike, as a mosaic's tiles mostly are, go through the model together."""
+    stored: list[Block] = []
+    images: dict[int, np.ndarray] = {}
+    alike: dict[tuple[Restoration, Box, Hashable], dict[int, np.ndarray]] = {}
+    for index, (raster, finding, box) in enumerate(parts):
+        restoration = finding.restoration
+        needed = box if restoration is None else restoration.needed(box)
+        block, wanted = raster.read(needed), box.within(needed)
+        stored.append(Block(block.pixels[wanted], None if block.mask is None else block.mask[wanted]))
+        if restoration is not None:
+            image, valid = raster.image_of(block)
+            if valid is None and len(parts) > 1:
+                alike.setdefault((restoration, box, (image.shape, image.dtype)), {})[index] = image
+            else:
+                images[index] = restoration.restore(box, image, valid)
+    for (restoration, box, _), group in alike.items():
+        images.update(zip(group, restoration.restore(box, np.stack(list(group.values()))), strict=True))
+    return [
+        (block, _with_image(block, images[index], *parts[index]) if index in images else block)
+        for index, block in enumerate(stored)
+    ]
+
+
+def _with_image(stored: Block, pixels: np.ndarray, raster: Raster, finding: Finding, box: Box) -> Block:
+    """A stored block with restored image bands, except where they must stay as they are."""
     if raster.alpha_bands:
         image, pixels = pixels, stored.pixels.copy()
         pixels[..., as_index(raster.image_bands)] = image
     for part in finding.lossless_parts:
         pixels[(part & box).within(box)] = stored.pixels[(part & box).within(box)]
-    return stored, Block(off_nodata(raster, pixels, stored.pixels), stored.mask)
+    return Block(off_nodata(raster, pixels, stored.pixels), stored.mask)
 
 
 def off_nodata(raster: Raster, restored: np.ndarray, stored: np.ndarray) -> np.ndarray:

@@ -54,7 +54,7 @@ def restore(pixels: Any, codec: Codec | str, model: Any = "fast", *, valid: Any 
         restoration, side = Restoration(codec, chosen, extent, masked=known is not None), chunk_side(chosen)
 
         def restore_chunk(box: Box) -> None:
-            result[box.within(extent)] = restoration.restore(box, read)[0]
+            result[box.within(extent)] = restoration.restore(box, *read(restoration.needed(box)))
 
         with chunk_threads(in_flight(chosen), [chosen]) as pool:
             list(pool.map(restore_chunk, extent.tiles(side, side)))

@@ -28,6 +28,9 @@ def start(content: bytes, precision: str) -> Engine:
 class TensorFlowEngine:
     """One traced function from stored pixels to stored pixels, for any size and any codec parameters."""
 
+    takes_stacks = True
+    """`run` also takes (images, height, width, bands) with one set of parameters. Each call costs about 1 ms."""
+
     def __init__(self, restorer: Restorer) -> None:
         import tensorflow as tf
 
@@ -53,7 +56,8 @@ class TensorFlowEngine:
         traced = self._traced(pixels.dtype.name, pixels.shape[-1])
         batched = {name: parameters[name][None].astype(dtype) for name, (_, dtype) in self.restorer.parameters.items()}
         with self._slots:
-            return np.asarray(traced(tf.constant(pixels[None]), tf.nest.map_structure(tf.constant, batched)))[0]
+            stack = tf.constant(pixels.reshape(-1, *pixels.shape[-3:]))
+            return np.asarray(traced(stack, tf.nest.map_structure(tf.constant, batched))).reshape(pixels.shape)
 
     def _traced(self, dtype: str, bands: int) -> Any:
         import tensorflow as tf
@@ -62,7 +66,7 @@ class TensorFlowEngine:
             if (dtype, bands) not in self.traces:
                 specs = {name: tf.TensorSpec((1, *shape), of) for name, (shape, of) in self.restorer.parameters.items()}
                 function = tf.function(self.restorer.stored_to_stored, autograph=False)
-                pixels = tf.TensorSpec((1, None, None, bands), dtype)
+                pixels = tf.TensorSpec((None, None, None, bands), dtype)
                 self.traces[dtype, bands] = function.get_concrete_function(pixels, specs)
             return self.traces[dtype, bands]
 

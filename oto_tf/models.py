@@ -72,8 +72,9 @@ def chosen_precision() -> str:
     return precision
 
 
-def pretrained_names() -> list[str]:
-    return sorted(path.stem for path in _WEIGHTS.glob("*.keras"))
+@cache
+def pretrained_names() -> tuple[str, ...]:
+    return tuple(sorted(path.stem for path in _WEIGHTS.glob("*.keras")))
 
 
 def locate(model: str | os.PathLike[str], *others: str) -> Path:

@@ -1,6 +1,6 @@
 """The restoring function that every interface shares, and the geometry that makes it seamless."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,9 +13,6 @@ from .errors import ArgumentError
 from .geometry import Box, Point
 from .masks import FILL_REACH, fill_masked
 from .models import Model
-
-Reader = Callable[[Box], tuple[np.ndarray, np.ndarray | None]]
-"""Returns a box's (height, width, bands) pixels, and where they are valid (1 or all bands; None if everywhere)."""
 
 _MID_GREY = 128
 
@@ -45,25 +42,29 @@ class Restoration:
         aligned = box.snapped(card.alignment, self.origin).grown(halo)
         return aligned & self.extent.snapped(card.alignment, self.origin)
 
-    def restore(self, box: Box, read: Reader) -> tuple[np.ndarray, np.ndarray | None]:
-        """What `read(box)` returns, with the valid pixels restored. Any box gives the whole image's result."""
-        context = self.context(box)
-        inside = context & self.extent
-        pixels, valid = read(inside)
-        wanted = box.within(inside)
-        kept = None if valid is None else valid[wanted]
-        if kept is not None and not kept.any():
-            return pixels[wanted], kept
+    def needed(self, box: Box) -> Box:
+        """The pixels to read for a box."""
+        return self.context(box) & self.extent
+
+    def restore(self, box: Box, pixels: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
+        """The box with its valid pixels restored. Any box gives the whole image's result.
+
+        Args:
+            box: What to return.
+            pixels: (height, width, bands) of `needed(box)`. If all are valid, it may be a stack of such images.
+            valid: Where they are valid, as (height, width, 1 or bands); None if everywhere.
+        """
+        context, inside = self.context(box), self.needed(box)
+        result = pixels[..., *box.within(inside), :].copy()
+        if valid is not None and not valid[box.within(inside)].any():
+            return result
         if inside != context:
             rows, columns = inside.within(context)
             margins = (rows.start, context.shape[0] - rows.stop), (columns.start, context.shape[1] - columns.stop)
-            pixels = np.pad(pixels, (*margins, (0, 0)), "edge")
+            pixels = np.pad(pixels, ((0, 0), *margins, (0, 0))[-pixels.ndim :], "edge")
             valid = None if valid is None else np.pad(valid, (*margins, (0, 0)), "edge")
-        return self._run_passes(pixels, valid, box.within(context)), kept
-
-    def _run_passes(self, pixels: np.ndarray, valid: np.ndarray | None, wanted: tuple[slice, slice]) -> np.ndarray:
-        result = pixels[wanted].copy()
-        for step in self.passes(pixels.shape[2], pixels.dtype):
+        wanted = ..., *box.within(context), slice(None)
+        for step in self.passes(pixels.shape[-1], pixels.dtype):
             bands = as_index(step.bands)
             known = None if valid is None else valid if valid.shape[2] == 1 else valid[..., bands]
             if known is None or known.all():
@@ -93,7 +94,11 @@ class Restoration:
         if valid is not None:
             # A model of pairs takes stored values, whose middle it has recorded.
             scaled = fill_masked(scaled, valid, self.model.card.provenance.get("means", _MID_GREY))
-        restored = self.model.engine().run(scaled, step.parameters)
+        engine = self.model.engine()
+        if scaled.ndim == 3 or getattr(engine, "takes_stacks", False):
+            restored = engine.run(scaled, step.parameters)
+        else:
+            restored = np.stack([engine.run(image, step.parameters) for image in scaled])
         if as_stored:
             return restored
         restored = restored / np.float32(step.gain) + offset

@@ -3,7 +3,8 @@ import pytest
 import rasterio
 from scenes import CRS, YCBCR, gap, read, scene, write
 
-from oto_tf import geo
+from oto_tf import geo, models
+from oto_tf.geo.raster import Raster
 from oto_tf.geo.source import RestoredSource
 from oto_tf.metrics import psnr
 
@@ -180,3 +181,32 @@ def test_limits_are_refused_at_once(oto, tile, tmp_path):
     for source, said in ((loop, "VRTs deep"), (wide, "513 bands; the limit is 512"), (huge, "pixels; the limit")):
         result = oto("restore", source, tmp_path / "out.tif")
         assert result.status == 1 and said in result.err
+
+
+@pytest.mark.parametrize("takes_stacks", [True, False])
+def test_alike_tiles_go_through_the_model_together_and_come_out_as_one_by_one(takes_stacks, tmp_path, monkeypatch):
+    clean, qualities = scene(45, 6 * 50), (40, 80, 40, 40, 80, 40)
+    files = [
+        write(tmp_path / f"{i}.tif", clean[:, 50 * i : 50 * i + 50], **YCBCR | {"jpeg_quality": quality})
+        for i, quality in enumerate(qualities)
+    ]
+    one_by_one = np.hstack([restored(file) for file in files])
+    engine, shapes = models.resolve("jpeg-fast").engine(), []
+    run = engine.run
+    monkeypatch.setattr(engine, "takes_stacks", takes_stacks)
+    monkeypatch.setattr(engine, "run", lambda pixels, given: shapes.append(pixels.shape[:-3]) or run(pixels, given))
+    mosaic = vrt(tmp_path / "a.vrt", (45, 300), [(file, 0, 50 * i) for i, file in enumerate(files)])
+    assert gap(restored(mosaic), one_by_one) == 0
+    assert sorted(shapes) == ([(2,), (4,)] if takes_stacks else [()] * 6)
+
+
+def test_a_tile_is_opened_without_its_georeferencing_but_with_its_sidecars(tmp_path):
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK="NO"):
+        tile = write(tmp_path / "tile.tif", scene(32, 32), mask=np.eye(32, dtype=bool), **YCBCR)
+    bands = "".join(f'<PAMRasterBand band="{band}"><NoDataValue>7</NoDataValue></PAMRasterBand>' for band in "123")
+    tile.with_suffix(".tif.aux.xml").write_text(f"<PAMDataset>{bands}</PAMDataset>")
+    part, alone = Raster.open(tile, in_mosaic=True), Raster.open(tile)
+    assert (part.nodata, part.has_mask) == ((7, 7, 7), True)
+    np.testing.assert_array_equal(part.read(part.extent).mask, np.eye(32))
+    with part.dataset() as unplaced, alone.dataset() as placed:
+        assert (unplaced.crs, placed.crs) == (None, CRS)

@@ -13,7 +13,7 @@ from .options import Aoi, CodecOverride, Model
 
 
 def restore(
-    sources: Annotated[list[str], typer.Argument(metavar="SRC...", help="Rasters, URLs, or folders of rasters.")],
+    sources: Annotated[list[str], typer.Argument(metavar="SRC", help="Rasters, URLs, or folders of rasters.")],
     destination: Annotated[str, typer.Argument(metavar="DST", help="The GeoTIFF or .zarr to write, or a folder.")],
     model: Model = "fast",
     codec: CodecOverride = None,
@@ -29,7 +29,7 @@ def restore(
     """Restore rasters into lossless Cloud Optimized GeoTIFFs."""
     from oto_tf import codecs, models
 
-    from .. import pipeline, zarr_output
+    from .. import batch, pipeline, scheduling, zarr_output
 
     if "" in (*sources, destination):
         raise ArgumentError("A file's name is empty.")
@@ -53,8 +53,13 @@ def restore(
             raise ArgumentError("A Zarr store takes one source. Join several in a VRT first.")
         names_folder = False
     if len(sources) > 1 or names_folder or Path(sources[0]).is_dir():
+        if not names_folder:
+            batch.check_not_a_file_name(Path(destination))
         _restore_many(sources, Path(destination), options)
     else:
+        if not co:  # With them, an earlier result may be lossy too.
+            batch.check_not_an_original(sources[0], Path(destination))
+        scheduling.claim_process()
         report = pipeline.restore(sources[0], destination, **options)
         if not quiet:
             say(str(report))
@@ -63,6 +68,7 @@ def restore(
 def _restore_many(sources: list[str], folder: Path, options: dict[str, Any]) -> None:
     """One failure does not stop the others; the summary lists them all."""
     from .. import batch, pipeline
+    from ..wording import counted
 
     pairs = batch.pair_up(sources, folder)
     counts = dict.fromkeys(("restored", "unchanged", "done before"), 0)
@@ -81,9 +87,10 @@ def _restore_many(sources: list[str], folder: Path, options: dict[str, Any]) -> 
         counts["restored" if report.restored else "unchanged"] += 1
         if options["progress"]:
             say(str(report))
-    summary = ", ".join(f"{count} {word}" for word, count in counts.items() if count or word == "restored")
+    outcomes = ", ".join(f"{count} {word}" for word, count in counts.items() if count or word == "restored")
+    summary = f"{counted(len(pairs), 'file')}: {outcomes}"
     if failed:
-        say(f"{len(pairs)} files: {summary}, {len(failed)} failed: {', '.join(failed)}")
+        say(f"{summary}, {len(failed)} failed: {', '.join(failed)}")
         raise typer.Exit(1)
     if options["progress"]:
-        say(f"{len(pairs)} files: {summary}.")
+        say(f"{summary}.")

@@ -3,6 +3,7 @@
 import io
 import struct
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import BinaryIO
 
 import numpy as np
@@ -84,6 +85,7 @@ def _segments(stream: BinaryIO) -> list[tuple[int, bytes]]:
     raise JpegHeaderError("its header is cut short")
 
 
+@lru_cache(maxsize=64)
 def _tables(content: bytes) -> dict[int, tuple[int, ...]]:
     tables = {}
     while content:
