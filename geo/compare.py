@@ -85,7 +85,7 @@ def compare(
     block: int = 8,
     peak: float | None = None,
     overwrite: bool = False,
-) -> None:
+) -> Change | None:
     """Writes an HTML page with a swipe over the most-changed crops, a difference map, and metrics.
 
     Args:
@@ -96,6 +96,9 @@ def compare(
         block: PSNR-B's block size.
         peak: The span of possible values. The default comes from the bit depth of `truth`.
         overwrite: Replace `page` if it exists.
+
+    Returns:
+        The scores before and after, if there is a `truth`.
 
     Example:
         >>> compare("ortho.tif", "clean.tif", "changes.html", truth="truth.tif")  # doctest: +SKIP
@@ -109,6 +112,8 @@ def compare(
         raise DestinationError(f"The page's folder does not exist. Received: {page}")
 
     with open_views(before, after, *([truth] if truth else [])) as views:
+        if truth:
+            views[2].warn_unless_clean()
         if peak is None:
             peak = views[2].peak(*views[:2]) if truth else 1.0
         survey, scores = _scan(views, block, peak)
@@ -132,6 +137,7 @@ def compare(
             heat=_HEAT.tolist(),
         )
     page.write_text(text, encoding="utf-8", errors="replace")
+    return scores
 
 
 def _scan(views: list[View], block: int, peak: float) -> tuple[_Survey, Change | None]:

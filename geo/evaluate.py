@@ -76,10 +76,11 @@ def evaluate(
     model = choose(model, codec)
     for path in track(find_rasters(data)):
         name = name_within(path, data)
-        recording = warnings.catch_warnings(record=True, action="always", category=UserWarning)
-        with recording as caught, open_views(path, bands=bands) as (view,):
+        with open_views(path, bands=bands) as (view,):
+            view.warn_unless_clean()
             try:
-                images.append(Change(name, *_score_image(view, codec, model, luma, peak)))
+                with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+                    images.append(Change(name, *_score_image(view, codec, model, luma, peak)))
             except ArgumentError as error:
                 raise ArgumentError(f"{name}: {error}") from error
         for message in dict.fromkeys(str(warning.message) for warning in caught or ()):

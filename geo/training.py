@@ -80,10 +80,10 @@ def _without_repeats(images: list[FileImage], say: Callable[[str], None]) -> lis
 
 def _report_damage(images: Sequence[FileImage], say: Callable[[str], None]) -> None:
     stride = -(-len(images) // _FILES_TO_SEARCH)
-    signs = ((image.name, image.jpeg_damage(search_pixels=index % stride == 0)) for index, image in enumerate(images))
+    signs = ((image.name, image.earlier_loss(search_pixels=index % stride == 0)) for index, image in enumerate(images))
     if damaged := [f"{name} ({sign})" for name, sign in signs if sign]:
         named = ", ".join(damaged[:_FILES_TO_NAME]) + ", ..." * (len(damaged) > _FILES_TO_NAME)
         say(
-            f"Already JPEG-damaged: {'at least ' * (stride > 1)}{len(damaged)} of the {len(images)} clean images. "
-            f"A model learns to keep their artifacts, so take them out if you can: {named}"
+            f"Already compressed with loss: {'at least ' * (stride > 1)}{len(damaged)} of the {len(images)} clean "
+            f"images. A model learns to keep their artifacts, so take them out if you can: {named}"
         )

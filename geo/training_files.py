@@ -5,11 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-import numpy as np
-
-from oto_tf.codecs.jpeg_forensics import find_jpeg
 from oto_tf.errors import ArgumentError
-from oto_tf.geometry import Box, sample_boxes
+from oto_tf.geometry import Box
 from oto_tf.training.images import Window, check_match, whole_window
 
 from .access import open_raster, settings
@@ -35,16 +32,8 @@ class FileImage:
         with self._reading, settings():
             return whole_window([self._view_of(path).read(spans) for path in self.paths])
 
-    def jpeg_damage(self, *, search_pixels: bool) -> str | None:
-        """How the clean image shows that it went through JPEG, if it does."""
-        dataset = self._view_of(self.paths[0]).dataset
-        if dataset.driver == "JPEG" or dataset.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION", "").endswith("JPEG"):
-            return "stored as JPEG"
-        if not search_pixels or self.dtype != np.uint8:
-            return None
-        windows = map(self.window, sample_boxes(Box.of_shape(self.shape), 16)[:4])
-        found = find_jpeg([window.clean for window in windows if window is not None])
-        return None if found is None else f"once JPEG of quality {found[0].quality}"
+    def earlier_loss(self, *, search_pixels: bool) -> str | None:
+        return self._view_of(self.paths[0]).earlier_loss(search_pixels=search_pixels)
 
 
 def holds_pairs(data: Path) -> bool:

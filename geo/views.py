@@ -12,6 +12,8 @@ import rasterio
 from rasterio.enums import ColorInterp
 from rasterio.errors import NodataShadowWarning
 
+from oto_tf.codecs.jpeg_forensics import find_jpeg
+from oto_tf.geometry import Box, sample_boxes
 from oto_tf.metrics import Window, default_peak
 
 from .access import GDAL_ERRORS, cause_of, open_raster, settings
@@ -52,6 +54,28 @@ class View:
             raise SourceError(f"{self.name} holds {self.dtype}, which has no natural peak. Give --peak.")
         of_type = default_peak(np.empty(0, self.dtype), *(other.dtype for other in others))
         return 2.0 ** int(bits) - 1 if bits and not self._has_palette else of_type
+
+    def earlier_loss(self, *, search_pixels: bool = True) -> str | None:
+        """How an image that should be clean shows that it has been compressed with loss, if it does."""
+        structure = self.dataset.tags(ns="IMAGE_STRUCTURE")
+        if structure.get("COMPRESSION", self.dataset.driver) in ("JPEG", "YCbCr JPEG"):
+            return "stored as JPEG"
+        if structure.get("COMPRESSION_REVERSIBILITY") == "LOSSY":
+            return "stored with loss"
+        if not search_pixels or self.dtype != np.uint8:
+            return None
+        extent = Box.of_shape(self.shape)
+        windows = (self.read(box.within(extent)) for box in sample_boxes(extent, 16)[:4])
+        found = find_jpeg([window.data for window in windows if not np.ma.is_masked(window)])
+        return None if found is None else f"once JPEG of quality {found[0].quality}"
+
+    def warn_unless_clean(self) -> None:
+        if sign := self.earlier_loss():
+            warnings.warn(
+                f"{self.name} is no clean original ({sign}). Removing its own artifacts counts as an error, so the "
+                "gain against it is too low, and may be negative.",
+                stacklevel=2,
+            )
 
     @property
     def _has_palette(self) -> bool:

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 from PIL import Image
-from scenes import scene, write
+from scenes import YCBCR, scene, write
 
 import oto_tf
 from oto_tf import metrics
@@ -78,6 +78,28 @@ def test_an_image_left_as_it_is_gets_one_line(oto, tmp_path):
     assert json.loads(result.out)["mean"]["gain"]["psnr"] == 0
 
 
+@pytest.mark.parametrize(
+    ("name", "pixels", "profile", "sign"),
+    [
+        ("a.tif", scene(), YCBCR, "stored as JPEG"),
+        ("a.jpg", scene(), {"driver": "JPEG"}, "stored as JPEG"),
+        ("a.jp2", scene(), {"driver": "JP2OpenJPEG", "quality": 10}, "stored with loss"),
+        ("a.webp", scene(), {"driver": "WEBP"}, "stored with loss"),
+        ("a.tif", JPEG(60).degrade(scene()), {}, "once JPEG of quality 60"),
+    ],
+)
+def test_a_truth_that_is_not_clean_is_pointed_out(oto, tmp_path, name, pixels, profile, sign):
+    path = write(tmp_path / name, pixels, **profile)
+    assert f"{name} is no clean original ({sign})" in oto("evaluate", path, "--codec", "jpeg:75").err
+    with pytest.warns(UserWarning, match=sign):
+        oto("compare", path, path, tmp_path / "page.html", "--truth", path)
+
+
+def test_lossless_jpeg2000_is_clean(oto, tmp_path):
+    path = write(tmp_path / "a.jp2", scene(), driver="JP2OpenJPEG", quality=100, reversible=True)
+    assert oto("evaluate", path, "--codec", "jpeg:75").err == ""
+
+
 def test_an_image_that_the_codec_cannot_take_is_named(tmp_path):
     write(tmp_path / "deep.tif", scene(16, 16).astype("uint16"))
     with pytest.raises(OtoError, match=r"deep\.tif.*8-bit"):
@@ -101,7 +123,8 @@ def test_a_mistake_is_named(oto, folder, options, message):
 
 def test_compare_from_the_command_line(oto, folder):
     before = write(folder / "before.tif", JPEG(30).degrade(scene(64, 80)))
-    oto("compare", before, folder / "[red]colour.webp", folder / "page.html", "--truth", folder / "[red]colour.webp")
+    after, truth = write(folder / "after.tif", scene(64, 80) ^ 1), folder / "[red]colour.webp"
+    assert "48.13 after, a gain of +" in oto("compare", before, after, folder / "page.html", "--truth", truth).err
     assert "PSNR-B" in (folder / "page.html").read_text()
 
 

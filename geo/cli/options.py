@@ -11,3 +11,8 @@ CodecOverride = Annotated[
     str | None, typer.Option(metavar="SPEC", help="Override detection, as in jpeg:75, jpeg2000:20 or spiht:16.")
 ]
 Aoi = Annotated[str | None, typer.Option(metavar="FILE", help="Crop to the polygons of a vector file, in any CRS.")]
+Peak = Annotated[
+    float | None,
+    typer.Option(metavar="N", help="The span of possible values, such as 4095; by default that of the bit depth."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
