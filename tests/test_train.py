@@ -32,7 +32,7 @@ def test_a_fine_tuned_model_is_all_that_restoring_needs(oto, clean, tmp_path):
     write(clean / "damaged.tif", scene(), **YCBCR)
     write(clean / "resaved.png", JPEG(60).degrade(scene()), driver="PNG")
     model, options = tmp_path / "my model.keras", ["--steps", 3, "--batch", 2, "--tensorboard", tmp_path / "board"]
-    status, out, err = oto("train", clean, model, "--codec", "jpeg:75", "--init", "jpeg-fast", *options)
+    status, out, err = oto("train", clean, model, "--codec", "jpeg:75", "--init", "fast", *options)
     assert (status, out) == (0, "")
     assert (
         "2 of the 3 clean images" in err
@@ -40,7 +40,7 @@ def test_a_fine_tuned_model_is_all_that_restoring_needs(oto, clean, tmp_path):
     )
     card = oto_tf.load(model).card
     assert (card.kind, card.halo, card.provenance["codec"]) == ("jpeg", 32, "jpeg:75,mode=420")
-    assert card.provenance["recipe"].items() >= {"init": "jpeg-fast", "steps": 3, "name": "muon"}.items()
+    assert card.provenance["recipe"].items() >= {"init": "fast", "steps": 3, "name": "muon"}.items()
     rows = list(csv.DictReader((tmp_path / "my model.keras.csv").read_text().splitlines()))
     assert float(rows[-1]["gain"]) == pytest.approx(card.provenance["gain"], abs=1e-3)
     assert EventAccumulator(str(tmp_path / "board")).Reload().Scalars("loss")[-1].step == 3

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import loky
 import numpy as np
 
 from .. import __version__
@@ -135,7 +136,7 @@ def make_plan(
         batch,
         settings.rate or rate,
         settings.steps or (None if settings.minutes else steps),
-        settings.workers or max(1, (os.cpu_count() or 1) // 2),
+        settings.workers or max(1, loky.cpu_count() // 2),
         driver.has_native_bfloat16() if settings.precision == "auto" else settings.precision == "bfloat16",
         pair_facts,
     )

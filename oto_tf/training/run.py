@@ -10,10 +10,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from ..codecs import Codec
+from ..codecs import JPEG, Codec
 from ..coverage import HARMFUL_GAIN
 from ..errors import ArgumentError, OtoError
-from ..models import resolve
+from ..models import SIZES, choose, locate, resolve
 from ..restorers import Restorer
 from ..saving import as_restorer, load, to_bytes
 from .batches import Batch, Batches, validation_batch
@@ -29,9 +29,11 @@ from .transfer import carry_over
 _VALIDATION_PATCHES, _VALIDATION_BATCH = 96, 16
 
 
-def _starting_point(init: str | os.PathLike[str]) -> Restorer:
-    resolve(init)  # Refuses a model that is not one of ours.
-    return as_restorer(load(init))
+def _starting_point(init: str | os.PathLike[str], codec: Codec | None) -> Restorer:
+    """A size is the codec's pretrained model, or JPEG's for pairs."""
+    path = locate(choose(init, codec or JPEG()).card.name if init in SIZES else init, *SIZES)
+    resolve(path)  # Refuses a model that is not one of ours.
+    return as_restorer(load(path))
 
 
 class Run:
@@ -48,7 +50,7 @@ class Run:
     ) -> None:
         self.began, self.step = time.monotonic(), 0
         self.driver, self.records, self.say = driver, records, say
-        init = None if settings.init is None else _starting_point(settings.init)
+        init = None if settings.init is None else _starting_point(settings.init, codec)
         self.plan = plan = make_plan(settings, codec, images, init, driver)
         kept, held = split(images, plan.examples.patch, plan.examples.grid)
         sampler = Sampler(kept, plan.examples.patch)

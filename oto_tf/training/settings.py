@@ -19,7 +19,7 @@ class Settings:
     Attributes:
         arch: "fast", "best", a paper network's code such as "RR" or "ARCNN", or an `Architecture`. By default that
             of `init`, or else "fast".
-        init: A pretrained model's name or a .keras file, to fine-tune.
+        init: What to fine-tune: "fast" or "best" for the codec's own, a pretrained model's name, or a .keras file.
         recipe: "muon", which made the pretrained models, or "paper", the paper's SGD schedule.
         steps: The length of the run.
         minutes: A time budget to fit the schedule to. With `steps` too, the run ends at whichever comes first.
