@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from .access import open_raster
+from .access import is_vrt, open_raster
+from .destination import check_not_a_source
 from .detection import detect
 from .errors import DestinationError, SourceError
 from .folders import find_rasters
@@ -45,10 +46,12 @@ def check_not_a_file_name(folder: Path) -> None:
         )
 
 
-def check_not_an_original(destination: Path) -> None:
+def check_not_an_original(source: str, destination: Path) -> None:
     """Refuses the last of two files, as in `oto restore *.tif`. What needs restoring is no earlier result."""
-    if not destination.is_file():
+    # Restoring has a plainer message for the source itself, and for a part of a VRT.
+    if not destination.is_file() or is_vrt(source):
         return
+    check_not_a_source(destination, [source])
     with suppress(SourceError), open_raster(destination) as dataset:
         if MODEL_TAG not in dataset.tags() and detect(dataset).codec:
             raise DestinationError(

@@ -34,6 +34,23 @@ def test_info_as_json(oto, tmp_path):
     }
 
 
+def test_help_is_whole_and_a_missing_argument_shows_the_usage(oto):
+    listed = oto("-h").out.partition("Commands:")[2]
+    assert len(listed.strip().splitlines()) == 7 and "..." not in listed
+    assert re.search("Missing argument.*SRC.*DST", oto("restore", "ortho.tif").err)
+
+
+def test_a_wildcard_without_a_destination_costs_no_original(oto, tmp_path):
+    tiles = [write(tmp_path / name, scene(16, 16), **YCBCR) for name in ("a.tif", "b.tif")]
+    content = tiles[1].read_bytes()
+    for options in ([], ["--overwrite"]):
+        assert "looks like a source" in oto("restore", *tiles, *options).err
+    assert "gdalbuildvrt" in oto("restore", *tiles, tmp_path / "merged.tif").err
+    assert "is a folder" in oto("info", tmp_path).err
+    assert tiles[1].read_bytes() == content and sorted(tmp_path.iterdir()) == tiles
+    assert oto("restore", tiles[0], f"{tmp_path}/out.tif/").err.endswith("1 file: 1 restored.\n")
+
+
 def test_demo(oto, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for _ in range(2):

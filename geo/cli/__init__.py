@@ -18,10 +18,7 @@ from .messages import say, with_notes
 from .restore import restore
 from .train import train
 
-app = typer.Typer(
-    add_completion=False,
-    rich_markup_mode=None,
-)
+app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
 app.command()(restore)
 app.command()(info)
 app.command()(demo)
@@ -58,7 +55,11 @@ def run(arguments: Sequence[str]) -> int:
         say(with_notes("Interrupted.", interrupt))
         return 128 + signal.SIGINT
     except typer.TyperException as error:
-        say(f"Error: {error.format_message()} (see --help)")
+        message, failed = error.format_message(), getattr(error, "ctx", None)
+        # Of `SRC... DST` the parser fills the last first, and would name the wrong one.
+        if failed and message.startswith("Missing argument"):
+            message = f"Missing argument. {failed.get_usage()}"
+        say(f"Error: {message} (see --help)")
         return 2
     except (OtoError, OSError) as error:
         say(with_notes(f"Error: {error}", error))

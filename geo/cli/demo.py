@@ -9,11 +9,14 @@ from .options import Model
 
 
 def demo(
-    folder: Annotated[Path, typer.Argument(help="Where to write the files.")] = Path("oto-demo"),
-    quality: Annotated[int, typer.Option(min=1, max=100, help="The JPEG quality to compress with.")] = 50,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write the files.")] = Path("oto-demo"),
+    quality: Annotated[int, typer.Option(metavar="1-100", min=1, max=100, help="The JPEG quality.")] = 50,
     model: Model = "fast",
 ) -> None:
-    """Compress the bundled sample, restore it, print the gain and draw a before/after picture."""
+    """Restore the bundled sample, and draw before and after.
+
+    It compresses the sample, restores it, and prints the gain.
+    """
     from ..demo import run_demo
 
     before, after, picture = run_demo(folder, quality, model)

@@ -10,8 +10,8 @@ import typer
 
 from oto_tf.errors import ArgumentError
 
-from .compare import Peak
 from .messages import printable, say
+from .options import Json, Model, Peak
 
 if TYPE_CHECKING:
     from ..evaluate import Evaluation
@@ -19,17 +19,20 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    data: Annotated[str, typer.Argument(help="A clean image, or a folder of them.")],
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A clean image, or a folder of them.")],
     codec: Annotated[str, typer.Option(metavar="SPEC", help="As in jpeg:75, jpeg2000:20 or spiht:16.")],
-    model: Annotated[str, typer.Option(metavar="fast|best|FILE", help="The model that restores.")] = "fast",
+    model: Model = "fast",
     luma: Annotated[bool, typer.Option("--luma", help="Follow the paper: code and score luma alone.")] = False,
     bands: Annotated[
-        str | None, typer.Option(metavar="1,2,3", help="The bands to use.", show_default="all but alpha")
+        str | None, typer.Option(metavar="1,2,3", help="The bands to use; by default all but alpha.")
     ] = None,
     peak: Peak = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
+    as_json: Json = False,
 ) -> None:
-    """Compress clean images, restore them, and print PSNR, SSIM and PSNR-B before and after."""
+    """Measure the gain on clean images.
+
+    It compresses and restores each, and prints PSNR, SSIM and PSNR-B before and after.
+    """
     from rich.console import Console
     from rich.progress import track
 

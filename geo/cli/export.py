@@ -13,9 +13,12 @@ def export(
         str, typer.Argument(metavar="MODEL", help="A pretrained name such as jpeg-fast, or a .keras file.")
     ],
     folder: Annotated[str, typer.Argument(metavar="DIR", help="The model's folder of versions, which names it.")],
-    quiet: Annotated[bool, typer.Option("--quiet", help="Print only the new version's path.")] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only the new version's path.")] = False,
 ) -> None:
-    """Write a model for TF Serving, as the next numbered version in DIR."""
+    """Write a model for TF Serving.
+
+    It becomes the next numbered version in DIR.
+    """
     from oto_tf.serving.exporting import export, served_name
 
     version = export(model, folder)

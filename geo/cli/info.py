@@ -1,12 +1,15 @@
 """`oto info`."""
 
 import json
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from oto_tf.errors import ArgumentError
+
 from .messages import printable
-from .options import Aoi, CodecOverride, Model
+from .options import Aoi, CodecOverride, Json, Model
 
 # Multiply-adds a second that one recent core sustains file to file, in float32 and with native bfloat16.
 _CORE_SPEEDS = 6e10, 1.3e11
@@ -18,15 +21,21 @@ def info(
     model: Model = "fast",
     codec: CodecOverride = None,
     aoi: Aoi = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Json = False,
 ) -> None:
-    """Show how a raster was compressed, and what restoring it would do and cost."""
+    """Show how a raster was compressed.
+
+    It also says what restoring would do, and what that would cost.
+    """
     from dataclasses import asdict
 
     from ..destination import Space
     from ..job import Job
     from ..wording import summarise
+    from ..zarr_output import is_store
 
+    if Path(source).is_dir() and not is_store(source):
+        raise ArgumentError(f"{source} is a folder, and oto info takes one raster.")
     job = Job(source, model, codec, aoi)
     raster, chunks = job.raster, list(job.chunks())
     space = Space.of(job, chunks)
@@ -54,13 +63,15 @@ def info(
 def _lines(facts: dict[str, Any]) -> list[str]:
     from rich.filesize import decimal
 
+    from ..wording import counted
+
     rows = [
         ("Source", facts["source"]),
         ("Raster", "{driver}, {width} x {height} px, {bands} x {dtype}".format(**facts)),
     ]
     for region in facts["regions"][:_LISTED_GROUPS]:
         found = f"{region['codec']}, from the {region['basis']}" if region["codec"] else "none that a model restores"
-        files = f"{region['files']:,} sources: " if facts["driver"] == "VRT" else ""
+        files = f"{counted(region['files'], 'source')}: " if facts["driver"] == "VRT" else ""
         rows.append(("Codec", files + found.replace("from the given", "as given")))
     rows.append(("Plan", ". ".join(filter(None, (facts["summary"], facts["note"])))))
     rows.append(("Chunks", "{chunks:,} of {chunk[1]} x {chunk[0]} px, with a halo of {halo} px".format(**facts)))

@@ -12,37 +12,37 @@ if TYPE_CHECKING:
     from oto_tf.training import Progress
 
 
-def _tuning(text: str, default: str | bool = True, metavar: str | None = None) -> Any:
-    return typer.Option(help=text, show_default=default, metavar=metavar)
+def _number(text: str) -> Any:
+    return typer.Option(metavar="N", help=text)
 
 
 def train(
-    data: Annotated[str, typer.Argument(help="A clean image, a folder of them, or a folder of clean/ and degraded/.")],
+    data: Annotated[str, typer.Argument(metavar="DATA", help="Clean images, or a folder of clean/ and degraded/.")],
     out: Annotated[str, typer.Argument(metavar="OUT.keras", help="The model to write.")],
     codec: Annotated[
         str | None, typer.Option(metavar="SPEC", help="As in jpeg:75, or jpeg for every quality. None for pairs.")
     ] = None,
     arch: Annotated[
-        str | None, typer.Option(metavar="fast|best|RR|...", help="The network.", show_default="--init's, or fast")
+        str | None, typer.Option(metavar="fast|best|RR|...", help="The network; by default --init's, or fast.")
     ] = None,
-    init: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="Fine-tune this, as in jpeg-fast.")] = None,
+    init: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="Fine-tune fast, best or a file.")] = None,
     recipe: Annotated[str, typer.Option(metavar="muon|paper", help="The loss, optimiser and schedule.")] = "muon",
-    steps: Annotated[int | None, typer.Option(help="The length of the run.", show_default="the recipe's")] = None,
-    minutes: Annotated[float | None, typer.Option(help="Fit the schedule to this much time.")] = None,
+    steps: Annotated[int | None, _number("The length of the run; by default the recipe's.")] = None,
+    minutes: Annotated[float | None, _number("Fit the schedule to this much time.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Carry on from the checkpoint beside OUT.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace OUT, or an unfinished run.")] = False,
     tensorboard: Annotated[str | None, typer.Option(metavar="DIR", help="Also log for TensorBoard.")] = None,
-    seed: Annotated[int, typer.Option(help="Decides the first weights and every batch.")] = 0,
-    quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
-    batch: Annotated[int | None, _tuning("Patches in a step, over all devices.", "by the hardware")] = None,
-    patch: Annotated[int | None, _tuning("A patch's side in pixels.", "by the hardware")] = None,
-    rate: Annotated[float | None, _tuning("The highest learning rate.", "the recipe's")] = None,
-    block: Annotated[int | None, _tuning("For pairs: the codec's block size, or a multiple of it.", "32")] = None,
-    augment: Annotated[bool, _tuning("Vary scale, sharpness and colour, and add drawn shapes.")] = True,
-    precision: Annotated[str, _tuning("Mixed precision or not.", metavar="auto|bfloat16|float32")] = "auto",
-    reuse: Annotated[int, _tuning("Patches cut from each encoded tile.")] = 16,
-    workers: Annotated[int | None, _tuning("Processes that prepare tiles.", "half the cores")] = None,
-    checkpoint_seconds: Annotated[float, _tuning("The time between checkpoints.")] = 60.0,
+    seed: Annotated[int, _number("Decides the first weights and every batch.")] = 0,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
+    batch: Annotated[int | None, _number("Patches in a step, over all devices; by default to suit them.")] = None,
+    patch: Annotated[int | None, _number("A patch's side in pixels; by default to suit the devices.")] = None,
+    rate: Annotated[float | None, _number("The highest learning rate; by default the recipe's.")] = None,
+    block: Annotated[int | None, _number("For pairs: the codec's block size, or a multiple; by default 32.")] = None,
+    augment: Annotated[bool, typer.Option(help="Vary scale, sharpness and colour, and add drawn shapes.")] = True,
+    precision: Annotated[str, typer.Option(metavar="auto|bfloat16|float32", help="Mixed precision or not.")] = "auto",
+    reuse: Annotated[int, _number("Patches cut from each encoded tile.")] = 16,
+    workers: Annotated[int | None, _number("Processes that prepare tiles; by default half the cores.")] = None,
+    checkpoint_seconds: Annotated[float, _number("The time between checkpoints.")] = 60.0,
 ) -> None:
     """Train a model on your own imagery, or for your own codec."""
     options = {name: value for name, value in locals().items() if name != "quiet"}
