@@ -31,11 +31,15 @@ def read_features(given: Any, label: str, columns: list[str] | None = None) -> g
         layers = [name for name, kind in pyogrio.list_layers(given) if kind is not None]
         if len(layers) != 1:
             raise AreaError(f"{label} must have one layer with geometries. Received: {', '.join(layers) or 'none'}")
-        # GDAL warns of rings that are not closed, which are repaired here.
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            return geopandas.read_file(given, layer=layers[0], columns=columns, on_invalid="fix")
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            features = geopandas.read_file(given, layer=layers[0], columns=columns, on_invalid="fix")
     except (DataSourceError, DataLayerError) as error:
         raise AreaError(f"{label} cannot be read: {str(error).split(';')[0]}") from None
+    # GDAL only warns of a geometry that it drops. It also warns of rings that are not closed, which are repaired here.
+    faults = [str(warning.message) for warning in caught or () if "closed ring" not in str(warning.message)]
+    if faults and features.geometry.isna().any():
+        raise AreaError(f"{label} has a geometry that cannot be read: {faults[0]}")
+    return features
 
 
 def in_pixels(geometries: geopandas.GeoSeries, raster: Raster, label: str, cut: bool = False) -> geopandas.GeoSeries:

@@ -104,7 +104,9 @@ def test_a_useless_area_names_its_fault(source, tmp_path):
     for layer in ("fields", "roads"):
         good.to_file(tmp_path / "two.gpkg", layer=layer)
     (tmp_path / "text.geojson").write_text("not JSON")
+    (tmp_path / "bad.geojson").write_text(area(TRIANGLE, TRIANGLE).to_json().replace("Polygon", "Polygn", 1))
     for aoi, said in [
+        (tmp_path / "bad.geojson", "geometry that cannot be read"),
         (good.set_crs(None, allow_override=True), "has no CRS"),
         (good.iloc[:0], "is empty"),
         (good.translate(5000, 0), "does not overlap"),
