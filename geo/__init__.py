@@ -5,8 +5,9 @@ line starts quickly.
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import lazy_loader
 import wrapt
 
 if TYPE_CHECKING:
@@ -17,24 +18,15 @@ if TYPE_CHECKING:
 
 __all__ = ["Chip", "Chips", "Report", "chips", "open", "restore", "train"]
 
-_HOMES = {
-    "Chip": "chipping",
-    "Chips": "chipping",
-    "Report": "pipeline",
-    "chips": "chipping",
-    "open": "lazy.files",
-    "restore": "pipeline",
-    "train": "training",
-}
+__getattr__, __dir__, _ = lazy_loader.attach(
+    __name__,
+    submodules=["compare", "evaluate", "scores"],
+    submod_attrs={
+        "chipping": ["Chip", "Chips", "chips"],
+        "lazy.files": ["open"],
+        "pipeline": ["Report", "restore"],
+        "training": ["train"],
+    },
+)
 
 wrapt.register_post_import_hook(lambda _: importlib.import_module(".lazy.accessor", __name__), "xarray")
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
