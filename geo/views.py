@@ -12,7 +12,7 @@ import rasterio
 from rasterio.enums import ColorInterp
 from rasterio.errors import NodataShadowWarning
 
-from oto_tf.codecs.jpeg_forensics import find_jpeg
+from oto_tf.codecs.jpeg_forensics import SAMPLE_GRID, find_jpeg
 from oto_tf.geometry import Box, sample_boxes
 from oto_tf.metrics import Window, default_peak
 
@@ -65,7 +65,7 @@ class View:
         if not search_pixels or self.dtype != np.uint8:
             return None
         extent = Box.of_shape(self.shape)
-        windows = (self.read(box.within(extent)) for box in sample_boxes(extent, 16)[:4])
+        windows = (self.read(box.within(extent)) for box in sample_boxes(extent, SAMPLE_GRID)[:4])
         found = find_jpeg([window.data for window in windows if not np.ma.is_masked(window)])
         return None if found is None else f"once JPEG of quality {found[0].quality}"
 

@@ -54,7 +54,7 @@ def test_it_reads_what_the_encoder_was_told(shape, offset, colour, levels, rever
         no_jp2=bare,
     )
     header = parse(io.BytesIO(content))
-    assert (header.shape, header.offset, header.tile_shape) == (shape, offset, (96, 128))
+    assert (header.shape, header.offset) == (shape, offset)
     assert (header.levels, header.reversible, header.colour_transform) == (levels, reversible, colour)
     assert header.bits == ((8, 8, 8) if colour else (16,))
     assert header.length == len(content) - content.index(b"\xff\x4f\xff\x51")

@@ -13,7 +13,7 @@ from oto_tf import geo
 from oto_tf.codecs import JPEG
 from oto_tf.codecs.jpeg import standard_tables
 from oto_tf.geometry import Box
-from oto_tf.training.images import Area, ArrayImage, Sampler
+from oto_tf.training.images import ArrayImage, Part, Sampler
 
 BRIEF = QUICK | {"steps": np.int64(2)}
 
@@ -46,7 +46,7 @@ def test_custom_tables_and_a_held_out_strip_with_no_data(tmp_path):
 def test_sparse_imagery_does_not_end_a_run(monkeypatch):
     pixels = np.ma.array(scene(256, 256), mask=True)
     pixels[:24, :24] = scene(24, 24)
-    sampler, rng = Sampler([Area(ArrayImage(pixels, "sparse"), Box(0, 0, 256, 256))], 16), np.random.default_rng(0)
+    sampler, rng = Sampler([Part(ArrayImage(pixels, "sparse"), Box(0, 0, 256, 256))], 16), np.random.default_rng(0)
     sampler.draw(rng, 16, 8)
     monkeypatch.setattr("oto_tf.training.images._TRIES", 1)
     assert sampler.draw(rng, 16, 8).clean.shape == (16, 16, 3)

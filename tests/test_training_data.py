@@ -1,4 +1,4 @@
-"""What training sees: held-out areas, windows, examples and batches. None of it needs a model."""
+"""What training sees: held-out parts, windows, examples and batches. None of it needs a model."""
 
 import itertools
 from contextlib import closing
@@ -34,9 +34,9 @@ def test_held_out_areas_share_no_pixel_with_training_ones(shapes):
     kept, held = split(images, 64, 32)
     for ours, theirs in itertools.product(kept, held):
         assert ours.image is not theirs.image or not (ours.box & theirs.box).area
-    assert sum(area.box.area for area in kept + held) == sum(height * width for height, width in shapes)
+    assert sum(part.box.area for part in kept + held) == sum(height * width for height, width in shapes)
     assert all(min(a.box.shape) >= 64 and a.box.top % 32 == a.box.left % 32 == 0 for a in kept + held)
-    assert sum(area.box.area for area in kept) >= sum(area.box.area for area in held)
+    assert sum(part.box.area for part in kept) >= sum(part.box.area for part in held)
     assert held or max(map(max, shapes)) < 192
 
 

@@ -30,8 +30,6 @@ class Codestream:
     Attributes:
         shape: The size of the image.
         offset: Where it starts on the canvas. The wavelet grid starts at the canvas's corner, whatever the tiles.
-        tile_shape: The size of a tile.
-        tile_offset: Where the first tile starts on the canvas.
         bits: The depth of each component.
         subsampled: Whether a component has fewer samples than the image has pixels.
         levels: Wavelet levels.
@@ -42,8 +40,6 @@ class Codestream:
 
     shape: tuple[int, int]
     offset: tuple[int, int]
-    tile_shape: tuple[int, int]
-    tile_offset: tuple[int, int]
     bits: tuple[int, ...]
     subsampled: bool
     levels: int
@@ -123,9 +119,7 @@ def _codestream_box(file: BinaryIO, start: int, stop: int) -> tuple[int, int]:
 def _main_header(file: BinaryIO, start: int, stop: int) -> Codestream:
     if stop <= start or _read(file, start, 4) != _START:
         raise ValueError("the codestream does not start with its size")
-    length, _, right, bottom, left, top, tile_cols, tile_rows, tile_left, tile_top, count = struct.unpack(
-        ">HH8IH", file.read(38)
-    )
+    length, right, bottom, left, top, count = struct.unpack(">H2x4I16xH", file.read(38))
     components = list(struct.iter_unpack("BBB", file.read(3 * count)))
     bits = tuple((depth & 0x7F) + 1 for depth, _, _ in components)
     if right <= left or bottom <= top or not 0 < count == len(bits) or max(bits) > 38:
@@ -145,8 +139,6 @@ def _main_header(file: BinaryIO, start: int, stop: int) -> Codestream:
     return Codestream(
         shape=(bottom - top, right - left),
         offset=(top, left),
-        tile_shape=(tile_rows, tile_cols),
-        tile_offset=(tile_top, tile_left),
         bits=bits,
         subsampled=any((across, down) != (1, 1) for _, across, down in components),
         levels=levels,

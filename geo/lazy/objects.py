@@ -22,7 +22,7 @@ from ..source import RestoredSource
 from . import own_values
 from .files import Pixels, side_for
 from .rewinding import in_any_order
-from .tracing import MismatchError, has_nodata_of, place_on, trace
+from .tracing import MismatchError, has_nodata_of, placement_on, trace
 
 _BAND_NAMES = ("band", "bands", "channel", "channels", "rgb", "variable")
 _TIME_NAMES = ("time", "t", "date", "year")
@@ -103,13 +103,13 @@ def _restore_image(image: xarray.DataArray, request: Request, name: str | None) 
     if raster is not None and (masked := _read_straight_from(raster, image)) is not None:
         return Pixels(raster, masked, _restored(raster, request)).lazily(request.side)
     if request.codec is not None:
-        place = None if raster is None else place_on(raster, image)
+        place = None if raster is None else placement_on(raster, image)
         return own_values.restore(image, request.codec, request.model, request.side, raster, place)
     assert raster is not None
-    window = trace(raster, image)
-    if _is_whole_rioxarray(raster, image) and window.is_whole(raster) and has_nodata_of(raster, image):
+    place = trace(raster, image)
+    if _is_whole_rioxarray(raster, image) and place.is_whole(raster) and has_nodata_of(raster, image):
         return Pixels(raster, False, _restored(raster, request)).lazily(request.side)
-    return window.restore(image, _restored(raster, request), request.side)
+    return place.restore(image, _restored(raster, request), request.side)
 
 
 def _open_source(name: str | None, needed: bool) -> Raster | None:

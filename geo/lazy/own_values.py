@@ -13,7 +13,7 @@ from rasterio.enums import ColorInterp
 
 from oto_tf.arrays import check_values, whole_samples
 from oto_tf.codecs import JPEG, Codec
-from oto_tf.codecs.jpeg_forensics import find_jpeg
+from oto_tf.codecs.jpeg_forensics import SAMPLE_GRID, find_jpeg
 from oto_tf.coverage import why_unfit
 from oto_tf.geometry import Box, Point, sample_boxes
 from oto_tf.models import Model, choose
@@ -24,9 +24,7 @@ from ..inspection import Finding
 from ..plan import Plan
 from ..raster import SWATH, Block, Raster
 from ..source import restore_file
-from .tracing import Window
-
-_FORENSIC_GRID = 16
+from .tracing import Placement
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,12 +39,12 @@ class _InMemory(Raster):
 
 
 def restore(
-    image: xarray.DataArray, codec: Codec, model: Model | str, side: int, file: Raster | None, place: Window | None
+    image: xarray.DataArray, codec: Codec, model: Model | str, side: int, file: Raster | None, place: Placement | None
 ) -> dask.array.Array:
     """The restored data of a (..., band, y, x) array. `place` is where it lies in `file`, if both are known."""
     raster = _describe(image, file)
-    window = place or Window(raster.extent.moved(*_corner(image)))
-    origin = -window.box.top, -window.box.left
+    place = place or Placement(raster.extent.moved(*_corner(image)))
+    origin = -place.box.top, -place.box.left
     unmeasured = Restoration(codec, choose(model, codec), raster.extent, origin, raster.may_be_masked)
     # Enough for any origin, since the pixels may yet show another.
     alignment = unmeasured.model.card.alignment
@@ -55,10 +53,9 @@ def restore(
     sides = Plan.cover(raster.extent, side, SWATH).chunk
     spans = tuple(_spans(length, max(each, depth), depth) for length, each in zip(raster.shape, sides, strict=True))
     chunks: tuple[Any, ...] = (1,) * (image.ndim - 3) + (-1, *spans)
-    data = window.upright(image.data if image.chunks else image.chunk(dict(zip(image.dims, chunks, strict=True))).data)
-    data = data.rechunk(chunks)
+    data = place.lazy_data(image, chunks).rechunk(chunks)
     planes = [_restore_plane(data[index], raster, unmeasured, depth) for index in np.ndindex(data.shape[:-3])]
-    return window.upright(planes[0] if data.ndim == 3 else dask.array.stack(planes).reshape(data.shape))
+    return place.upright(planes[0] if data.ndim == 3 else dask.array.stack(planes).reshape(data.shape))
 
 
 def _describe(image: xarray.DataArray, file: Raster | None) -> _InMemory:
@@ -91,7 +88,7 @@ def _spans(length: int, side: int, least: int) -> tuple[int, ...]:
 def _restore_plane(data: dask.array.Array, raster: _InMemory, unmeasured: Restoration, depth: int) -> dask.array.Array:
     codec = unmeasured.codec
     if isinstance(codec, JPEG) and codec.bits == 8:
-        boxes = sample_boxes(raster.extent, _FORENSIC_GRID)
+        boxes = sample_boxes(raster.extent, SAMPLE_GRID)
         boxes = boxes[:: 5 if len(boxes) > 4 else 1]
     else:
         boxes = sample_boxes(raster.extent, codec.grid, unmeasured.origin)

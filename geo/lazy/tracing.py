@@ -35,7 +35,7 @@ class MismatchError(ArgumentError):
 
 
 @dataclass(frozen=True)
-class Window:
+class Placement:
     """Where an array lies in a file.
 
     Attributes:
@@ -59,13 +59,15 @@ class Window:
         """The data turned to run with the file, or back again."""
         return data if self.steps == (1, 1) else data[..., :: self.steps[0], :: self.steps[1]]
 
+    def lazy_data(self, image: xarray.DataArray, chunks: tuple[Any, ...]) -> dask.array.Array:
+        """The array's data, upright, and in these chunks unless it has its own."""
+        return self.upright((image if image.chunks else image.chunk(dict(zip(image.dims, chunks, strict=True)))).data)
+
     def restore(self, image: xarray.DataArray, source: RestoredSource, side: int) -> dask.array.Array:
         shape = chunk_shape(source.raster, self.box, side)
         # Leading dimensions stay whole: they all show the same file, which is then restored once.
         chunks = (-1,) * (image.ndim - 2) + shape
-        data = self.upright(
-            image.data if image.chunks else image.chunk(dict(zip(image.dims, chunks, strict=True))).data
-        )
+        data = self.lazy_data(image, chunks)
         # Rechunking lists a task for every chunk, so chunks that are of about the right size stay.
         spans = (
             own if best // 2 <= max(own) <= best else best for own, best in zip(data.chunks[-2:], shape, strict=True)
@@ -100,7 +102,7 @@ def _nodata(image: xarray.DataArray) -> float | None:
     return None if nodata is None or np.isnan(nodata) else float(nodata)
 
 
-def place_on(raster: Raster, image: xarray.DataArray) -> Window | None:
+def placement_on(raster: Raster, image: xarray.DataArray) -> Placement | None:
     """The window that the array's coordinates name; None unless they are those of adjacent pixels of the file."""
     with raster.dataset() as dataset:
         transform = dataset.transform
@@ -123,30 +125,31 @@ def place_on(raster: Raster, image: xarray.DataArray) -> Window | None:
     for places, step in zip((rows, columns), steps, strict=True):
         if not np.allclose(places, np.round(places[0]) + step * np.arange(len(places)), rtol=0, atol=_ON_GRID):
             return None
-    return Window(Box.of_shape(image.shape[-2:]).moved(round(rows.min()), round(columns.min())), (steps[0], steps[1]))
+    box = Box.of_shape(image.shape[-2:]).moved(round(rows.min()), round(columns.min()))
+    return Placement(box, (steps[0], steps[1]))
 
 
-def trace(raster: Raster, image: xarray.DataArray) -> Window:
+def trace(raster: Raster, image: xarray.DataArray) -> Placement:
     """Finds the window from the coordinates and the bands from a small sample, which also confirms both."""
-    window = place_on(raster, image)
-    if window is None or window.box & raster.extent != window.box:
+    place = placement_on(raster, image)
+    if place is None or place.box & raster.extent != place.box:
         raise _refusal(raster, "is not a window on the pixel grid of", "resampled, strided, padded or reprojected")
     nodata = _nodata(image)
-    window = replace(window, fill=nodata or 0, nodata=nodata is not None)
+    place = replace(place, fill=nodata or 0, nodata=nodata is not None)
     ends = {dim: [0, -1] for dim in image.dims[:-3] if image.sizes[dim] > 2}
-    variable, fits = window.upright(image.variable), np.ones((image.shape[-3], raster.count), bool)
+    variable, fits = place.upright(image.variable), np.ones((image.shape[-3], raster.count), bool)
     for down, across in _SAMPLE_PLACES:
-        height, width = (max(length - _SAMPLE_SIDE, 0) for length in window.box.shape)
-        part = Box(0, 0, _SAMPLE_SIDE, _SAMPLE_SIDE).moved(window.box.top, window.box.left)
-        part = part.moved(int(down * height), int(across * width)) & window.box
-        values = variable[..., *part.within(window.box)].isel(ends).to_numpy()
-        fits &= window.fits(values, read_stored(raster, part).pixels)
+        height, width = (max(length - _SAMPLE_SIDE, 0) for length in place.box.shape)
+        part = Box(0, 0, _SAMPLE_SIDE, _SAMPLE_SIDE).moved(place.box.top, place.box.left)
+        part = part.moved(int(down * height), int(across * width)) & place.box
+        values = variable[..., *part.within(place.box)].isel(ends).to_numpy()
+        fits &= place.fits(values, read_stored(raster, part).pixels)
         if (fits.sum(axis=1) <= 1).all() and len(np.unique(values)) > 2:
             break
     labels = image[image.dims[-3]].to_numpy()
     numbered = image.dims[-3] in image.coords and labels.dtype.kind in "iu"
     hints = labels - 1 if numbered else np.arange(len(labels))
-    return replace(window, bands=_bands(raster, fits, hints))
+    return replace(place, bands=_bands(raster, fits, hints))
 
 
 def _bands(raster: Raster, fits: np.ndarray, hints: Any) -> tuple[int, ...]:
@@ -161,29 +164,29 @@ class _Swap:
     """What all chunks need, as one value of the graph. `starts` are the chunks' rows and columns in the file."""
 
     source: RestoredSource
-    window: Window
+    place: Placement
     starts: tuple[np.ndarray, ...]
 
 
 def _restore_chunk(values: np.ndarray, swap: _Swap, block_id: tuple[int, ...] = ()) -> np.ndarray:
-    source, raster, window = swap.source, swap.source.raster, swap.window
+    source, raster, place = swap.source, swap.source.raster, swap.place
     corner = (int(starts[index]) for starts, index in zip(swap.starts, block_id[-2:], strict=True))
     box = Box.of_shape(values.shape[-2:]).moved(*corner)
-    pixels, bands = read_stored(raster, box).pixels, window.bands
-    same, edited = window.differences(values, pixels[..., bands].transpose(2, 0, 1))
+    pixels, bands = read_stored(raster, box).pixels, place.bands
+    same, edited = place.differences(values, pixels[..., bands].transpose(2, 0, 1))
     if edited.any():
         # Samples that were blank or grey could not tell the bands apart.
-        bands = _bands(raster, window.fits(values, pixels), bands)
+        bands = _bands(raster, place.fits(values, pixels), bands)
         same = values == pixels[..., bands].transpose(2, 0, 1)
     if not same.all():
         # In a pixel that was clipped away, a band may equal the file's by chance.
-        same &= (same & (values != window.fill)).any(axis=-3, keepdims=True) | same.all(axis=-3, keepdims=True)
+        same &= (same & (values != place.fill)).any(axis=-3, keepdims=True) | same.all(axis=-3, keepdims=True)
     if not same.any():
         return values
     restored = read_restored(source, box).pixels[..., bands]
-    if window.nodata:
-        same &= values != window.fill
-        marked = replace(raster, colours=raster.colours[:1] * len(bands), nodata=(window.fill,) * len(bands))
+    if place.nodata:
+        same &= values != place.fill
+        marked = replace(raster, colours=raster.colours[:1] * len(bands), nodata=(place.fill,) * len(bands))
         restored = off_nodata(marked, restored, pixels[..., bands])
     restored = restored.transpose(2, 0, 1)
     if values.dtype.kind != "f" and not np.can_cast(restored.dtype, values.dtype):

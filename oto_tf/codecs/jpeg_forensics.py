@@ -15,6 +15,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from .jpeg import JPEG, standard_tables
 from .transforms import LUMA, TO_YCC, dct, jpeg_decoder
 
+SAMPLE_GRID = 16
+"""Samples are cut on multiples of this, the side of a block of halved chroma."""
 HIGHEST_QUALITY = 92
 """Above this the steps are so near the rounding that restored pixels still pass for decoded ones."""
 
@@ -58,7 +60,7 @@ def find_jpeg(samples: Sequence[np.ndarray]) -> tuple[JPEG, tuple[int, int]] | N
     """Finds the standard quality, mode and block grid of a JPEG that was decoded, perhaps cropped, and saved again.
 
     Args:
-        samples: uint8 windows of shape (height, width, bands), without alpha, each cut on a multiple of 16 px.
+        samples: uint8 windows of shape (height, width, bands), without alpha, each cut on a multiple of `SAMPLE_GRID`.
 
     Returns:
         The codec and the (row, column) at which its first whole block starts, each from 0 to 7; or None unless the
@@ -85,7 +87,8 @@ def find_jpeg(samples: Sequence[np.ndarray]) -> tuple[JPEG, tuple[int, int]] | N
 def _patches(samples: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Equal squares on the 16 px grid: the most telling first, then others from all over."""
     windows = [np.atleast_3d(sample) for sample in samples if sample.dtype == np.uint8]
-    side = min(_LARGEST_PATCH, max((min(window.shape[:2]) for window in windows), default=0) // 16 * 16)
+    room = max((min(window.shape[:2]) for window in windows), default=0)
+    side = min(_LARGEST_PATCH, room // SAMPLE_GRID * SAMPLE_GRID)
     if side < _SMALLEST_PATCH:
         return []
     patches = [

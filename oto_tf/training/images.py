@@ -85,44 +85,44 @@ def whole_window(arrays: Sequence[np.ndarray]) -> Window | None:
 
 
 @dataclass(frozen=True)
-class Area:
+class Part:
     """A part of an image whose corner lies on the block grid."""
 
     image: Image
     box: Box
 
 
-def split(images: Sequence[Image], patch: int, grid: int) -> tuple[list[Area], list[Area]]:
-    """The areas to train on, and those to validate on. They share no pixel, and do not depend on the seed.
+def split(images: Sequence[Image], patch: int, grid: int) -> tuple[list[Part], list[Part]]:
+    """The parts to train on, and those to validate on. They share no pixel, and do not depend on the seed.
 
     Whole images are held out where there are enough. Otherwise each gives a strip at the end of its longer side,
     if it can spare one.
     """
-    areas = [Area(image, Box.of_shape(image.shape)) for image in images if min(image.shape[:2]) >= patch]
-    if not areas:
+    parts = [Part(image, Box.of_shape(image.shape)) for image in images if min(image.shape[:2]) >= patch]
+    if not parts:
         largest = max(images, key=lambda image: min(image.shape[:2]))
         raise ArgumentError(
             f"Training needs an image of at least {patch} px a side, the size of a patch. "
             f"Received: at most {largest.shape[1]} x {largest.shape[0]} px, in {largest.name}"
         )
-    if len(areas) >= _FILES_TO_SPLIT_BY_FILE:
-        count = max(1, round(HELD_OUT * len(areas)))
-        chosen = {(2 * index + 1) * len(areas) // (2 * count) for index in range(count)}
-        held = [areas[index] for index in sorted(chosen)]
+    if len(parts) >= _FILES_TO_SPLIT_BY_FILE:
+        count = max(1, round(HELD_OUT * len(parts)))
+        chosen = {(2 * index + 1) * len(parts) // (2 * count) for index in range(count)}
+        held = [parts[index] for index in sorted(chosen)]
         # One mosaic among small chips is most of the data, and must not be the part that is held out.
-        if sum(area.box.area for area in held) <= sum(area.box.area for area in areas) / 4:
-            return [area for index, area in enumerate(areas) if index not in chosen], held
+        if sum(part.box.area for part in held) <= sum(part.box.area for part in parts) / 4:
+            return [part for index, part in enumerate(parts) if index not in chosen], held
     kept, held = [], []
-    for area in areas:
-        height, width = area.box.shape
+    for part in parts:
+        height, width = part.box.shape
         length = max(height, width)
         cut = (length - max(patch, round(HELD_OUT * length))) // grid * grid
         if cut < 2 * patch:
-            kept.append(area)
+            kept.append(part)
             continue
         first = Box(0, 0, cut, width) if height >= width else Box(0, 0, height, cut)
-        kept.append(Area(area.image, first))
-        held.append(Area(area.image, area.box.minus(first)[0]))
+        kept.append(Part(part.image, first))
+        held.append(Part(part.image, part.box.minus(first)[0]))
     return kept, held
 
 
@@ -131,22 +131,22 @@ class NothingToDraw(ArgumentError):
 
 
 class Sampler:
-    """Draws square windows, evenly over the areas' pixels, that hold no masked pixel and are not blank."""
+    """Draws square windows, evenly over the parts' pixels, that hold no masked pixel and are not blank."""
 
-    def __init__(self, areas: Sequence[Area], patch: int) -> None:
-        self.areas, self.patch = areas, patch
+    def __init__(self, parts: Sequence[Part], patch: int) -> None:
+        self.parts, self.patch = parts, patch
         # Once a window has turned up, a run of bad luck in sparse imagery must not end the training.
         self._has_data = False
-        self._ends = np.cumsum([area.box.area for area in areas])
+        self._ends = np.cumsum([part.box.area for part in parts])
 
     def draw(self, rng: np.random.Generator, side: int, grid: int) -> Window:
         """A window that starts on the grid: of this side where there is room, and never smaller than a patch."""
         for attempt in itertools.takewhile(lambda tried: tried < _TRIES or self._has_data, itertools.count()):
-            area = self.areas[np.searchsorted(self._ends, rng.integers(self._ends[-1]), side="right")]
+            part = self.parts[np.searchsorted(self._ends, rng.integers(self._ends[-1]), side="right")]
             # Between scattered holes only a small window fits.
-            size = min(side if attempt < 4 or attempt % 4 == 0 else self.patch, *area.box.shape)
-            top, left = (int(rng.integers((length - size) // grid + 1)) * grid for length in area.box.shape)
-            window = area.image.window(Box(top, left, top + size, left + size).moved(*area.box.corner))
+            size = min(side if attempt < 4 or attempt % 4 == 0 else self.patch, *part.box.shape)
+            top, left = (int(rng.integers((length - size) // grid + 1)) * grid for length in part.box.shape)
+            window = part.image.window(Box(top, left, top + size, left + size).moved(*part.box.corner))
             if window is not None and (window.clean != window.clean[0, 0]).any():
                 self._has_data = True
                 return window

@@ -56,7 +56,7 @@ class Run:
         sampler = Sampler(kept, plan.examples.patch)
         self.batches = Batches(sampler, plan.examples, plan.batch, settings.seed, settings.reuse, plan.workers)
         self.provenance = plan.provenance(sampler)
-        self.identity = plan.identity | {"samples": sum(area.box.area * area.image.shape[2] for area in kept)}
+        self.identity = plan.identity | {"samples": sum(part.box.area * part.image.shape[2] for part in kept)}
         self.held_out = self._validation(Sampler(held, plan.examples.patch)) if held and driver.is_chief else None
         self.measured_on = "held-out"
         if self.held_out is None and driver.is_chief:
@@ -76,7 +76,7 @@ class Run:
             say(f"{settings.init} has other inputs, so {1 - copied:.0%} of the weights start afresh.")
         driver.attach(self.objective, self.optimizer)
 
-        megapixels = [sum(area.box.area for area in areas) / 1e6 for areas in (kept, held)]
+        megapixels = [sum(part.box.area for part in parts) / 1e6 for parts in (kept, held)]
         say(
             f"Training on {megapixels[0]:.3g} Mpx with {megapixels[1]:.3g} Mpx held out: {plan.batch} patches of "
             f"{plan.examples.patch} px a step, in {'bfloat16' if plan.bfloat16 else 'float32'}, on "
