@@ -12,7 +12,7 @@ import xarray
 from affine import Affine
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scenes import CRS, TRANSFORM, YCBCR, gap, read, scene, write
+from scenes import CRS, TRANSFORM, YCBCR, gap, read, scene, vrt, write
 
 import oto_tf
 from oto_tf import geo
@@ -330,14 +330,11 @@ def test_a_rotated_raster_keeps_its_transform_and_its_windows_are_found(tmp_path
 
 
 def test_each_tile_of_a_mosaic_gets_its_own_tables_and_never_stale_ones(tmp_path):
-    sources = ""
-    for left, quality in ((0, 20), (77, 70)):
-        write(tmp_path / f"{left}.tif", scene(64, 77, 1), compress="jpeg", jpeg_quality=quality)
-        size = 'yOff="0" xSize="77" ySize="64"'
-        name = f'<SourceFilename relativeToVRT="1">{left}.tif</SourceFilename>'
-        sources += f'<SimpleSource>{name}<SrcRect xOff="0" {size}/><DstRect xOff="{left}" {size}/></SimpleSource>'
-    path, band = tmp_path / "mosaic.vrt", f'<VRTRasterBand dataType="Byte" band="1">{sources}</VRTRasterBand>'
-    path.write_text(f'<VRTDataset rasterXSize="154" rasterYSize="64">{band}</VRTDataset>')
+    tiles = [
+        (write(tmp_path / f"{left}.tif", scene(64, 77, 1), compress="jpeg", jpeg_quality=quality), 0, left)
+        for left, quality in ((0, 20), (77, 70))
+    ]
+    path = vrt(tmp_path / "mosaic.vrt", (64, 154), tiles, bands=1)
     wanted = np.dstack([restored_file(tmp_path / f"{left}.tif") for left in (0, 77)])
     assert gap(geo.open(path).oto.restore().values, wanted) <= 1
     assert gap(geo.open(path)[..., 50:99].oto.restore(chunk=32).values, wanted[..., 50:99]) <= 1

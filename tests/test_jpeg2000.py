@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scenes import gap, read, scene, write
+from scenes import gain, gap, read, scene, write
 
 import oto_tf
 from oto_tf.codecs import JPEG2000, parse
@@ -13,10 +13,6 @@ from oto_tf.errors import ArgumentError
 from oto_tf.metrics import psnr
 
 JP2 = {"driver": "JP2OpenJPEG", "resolutions": 4}
-
-
-def gain(truth, before, after):
-    return psnr(truth, after, peak=255) - psnr(truth, before, peak=255)
 
 
 def deep(pixels, dtype="uint16", scale=20, offset=3000):

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
 from PIL import Image
-from scenes import gap, read, scene, write
+from scenes import gain, gap, read, scene, write
 
 import oto_tf
 from oto_tf.codecs import JPEG
-from oto_tf.metrics import psnr
 
 CLEAN = scene()
 LUMA = CLEAN @ np.array([[0.299], [0.587], [0.114]])
@@ -21,10 +20,6 @@ SCENES = {
     "snow": 251 + (CLEAN - CLEAN.mean()) / 30 + GRAIN,
     "unrelated bands": np.dstack([CLEAN[..., 0], CLEAN[::-1, :, 1], 255 - CLEAN[..., 2]]),
 }
-
-
-def gain(truth, before, after):
-    return psnr(truth, after, peak=255) - psnr(truth, before, peak=255)
 
 
 @pytest.mark.filterwarnings("ignore:The image was left")

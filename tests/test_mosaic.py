@@ -1,36 +1,12 @@
 import numpy as np
 import pytest
 import rasterio
-from scenes import CRS, YCBCR, gap, read, scene, write
+from scenes import CRS, YCBCR, gap, read, scene, vrt, write
 
 from oto_tf import geo, models
 from oto_tf.geo.raster import Raster
 from oto_tf.geo.source import RestoredSource
 from oto_tf.metrics import psnr
-
-
-def vrt(path, shape, sources, bands=3, kind="SimpleSource", extra="", band_extra=""):
-    """Each source is (file, top, left), and may go on with its bands and the size at which it shows."""
-
-    def element(band, file, top, left, taken=(1, 2, 3), size=None):
-        with rasterio.open(file) as raster:
-            height, width = raster.shape
-        shown = size or (height, width)
-        if taken[band] is None:
-            return ""
-        return (
-            f'<{kind}><SourceFilename relativeToVRT="1">{file.name}</SourceFilename>'
-            f'<SourceBand>{taken[band]}</SourceBand><SrcRect xOff="0" yOff="0" xSize="{width}" ySize="{height}"/>'
-            f'<DstRect xOff="{left}" yOff="{top}" xSize="{shown[1]}" ySize="{shown[0]}"/>{extra}</{kind}>'
-        )
-
-    content = "".join(
-        f'<VRTRasterBand dataType="Byte">{band_extra}{"".join(element(band, *s) for s in sources)}</VRTRasterBand>'
-        for band in range(bands)
-    )
-    place = f"<SRS>{CRS}</SRS><GeoTransform>0, 1, 0, 0, 0, -1</GeoTransform>"
-    path.write_text(f'<VRTDataset rasterXSize="{shape[1]}" rasterYSize="{shape[0]}">{place}{content}</VRTDataset>')
-    return path
 
 
 def restored(source, **options):

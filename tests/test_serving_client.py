@@ -11,7 +11,6 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from xml.sax.saxutils import escape
 
 import grpc
 import numpy as np
@@ -19,7 +18,7 @@ import pytest
 import tensorflow as tf
 from exports import decoded, exported, jpeg_file, restored_locally, tiny
 from model_server import REAL_SERVER, Process, StandIn, free_port
-from scenes import YCBCR, gap, read, scene, write
+from scenes import YCBCR, gap, read, scene, vrt, write
 
 import oto_tf
 from oto_tf import geo
@@ -85,20 +84,10 @@ def on_request(monkeypatch):
 @pytest.fixture(scope="module")
 def mosaic(tmp_path_factory):
     """Two JPEG files of different quality side by side, off each other's block grid."""
-    folder, sources = tmp_path_factory.mktemp("mosaic"), []
-    for left, width, quality in (0, 203, 30), (203, 190, 70):
-        path = write(
-            folder / f"{left}.tif", scene(250, 393)[:, left : left + width], **YCBCR | {"jpeg_quality": quality}
-        )
-        size = f'xSize="{width}" ySize="250"'
-        sources.append(
-            f"<SimpleSource><SourceFilename>{escape(str(path))}</SourceFilename><SourceBand>{{0}}</SourceBand>"
-            f'<SrcRect xOff="0" yOff="0" {size}/><DstRect xOff="{left}" yOff="0" {size}/></SimpleSource>'
-        )
-    band = '<VRTRasterBand dataType="Byte" band="{0}">' + "".join(sources) + "</VRTRasterBand>"
-    content = "<GeoTransform>0, 1, 0, 500, 0, -1</GeoTransform>" + "".join(map(band.format, (1, 2, 3)))
-    (folder / "mosaic.vrt").write_text(f'<VRTDataset rasterXSize="393" rasterYSize="250">{content}</VRTDataset>')
-    return folder / "mosaic.vrt"
+    folder, clean = tmp_path_factory.mktemp("mosaic"), scene(250, 393)
+    west = write(folder / "west.tif", clean[:, :203], **YCBCR | {"jpeg_quality": 30})
+    east = write(folder / "east.tif", clean[:, 203:], **YCBCR | {"jpeg_quality": 70})
+    return vrt(folder / "mosaic.vrt", (250, 393), [(west, 0, 0), (east, 0, 203)])
 
 
 def assert_is_local_result(path, mosaic):

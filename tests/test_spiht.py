@@ -14,7 +14,7 @@ blocks = st.sampled_from([4, 8, 32, 64])
 ratios = st.floats(1, 200)
 
 
-def scene(*shape, dtype="uint8", seed=0):
+def waves(*shape, dtype="uint8", seed=0):
     steps = np.random.default_rng(seed).normal(size=shape)
     wave = 0.5 + 0.5 * np.sin(steps.cumsum(0).cumsum(1) / 60)
     limits = np.iinfo(dtype)
@@ -24,7 +24,7 @@ def scene(*shape, dtype="uint8", seed=0):
 @st.composite
 def images(draw):
     shape = draw(st.integers(1, 80)), draw(st.integers(1, 80)), *draw(st.sampled_from([(), (1,), (3,)]))
-    return scene(*shape, dtype=draw(st.sampled_from(["uint8", "uint16", "int16"])), seed=draw(st.integers(0, 9)))
+    return waves(*shape, dtype=draw(st.sampled_from(["uint8", "uint16", "int16"])), seed=draw(st.integers(0, 9)))
 
 
 @given(images(), ratios, blocks)
@@ -42,7 +42,7 @@ def test_a_higher_ratio_is_a_prefix_of_a_lower_one(pixels, ratio, block):
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
 def test_every_prefix_decodes_and_longer_is_better(dtype):
-    pixels, codec = scene(32, 40, dtype=dtype), SPIHT(4)
+    pixels, codec = waves(32, 40, dtype=dtype), SPIHT(4)
     stream = codec.encode(pixels)
     scores = [psnr(pixels, codec.decode(stream[:end], pixels.shape, dtype)) for end in range(len(stream) + 1)]
     assert np.all(np.diff(scores[::16]) > 0)
@@ -56,7 +56,7 @@ def test_any_bytes_decode(stream, block):
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16"])
 def test_enough_bytes_give_the_pixels_back(dtype):
-    pixels = scene(64, 96, 2, dtype=dtype)
+    pixels = waves(64, 96, 2, dtype=dtype)
     assert np.array_equal(SPIHT(1).degrade(pixels), pixels)
 
 
@@ -67,14 +67,14 @@ def test_a_flat_image_stays_flat_to_its_last_corner(level):
 
 
 def test_blocks_and_bands_are_coded_alone():
-    pixels = scene(416, 352, 2)
+    pixels = waves(416, 352, 2)
     assert np.array_equal(SPIHT(16).degrade(pixels)[384:, 64:128, 1], SPIHT(16).degrade(pixels[384:, 64:128, 1]))
 
 
 def test_threads_may_code_at_once():
-    scenes = [scene(96, 96, seed=seed) for seed in range(8)]
+    several = [waves(96, 96, seed=seed) for seed in range(8)]
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(SPIHT(8).encode, scenes)) == [SPIHT(8).encode(pixels) for pixels in scenes]
+        assert list(pool.map(SPIHT(8).encode, several)) == [SPIHT(8).encode(pixels) for pixels in several]
 
 
 def test_a_stream_worked_out_from_the_format():
@@ -99,7 +99,7 @@ def test_specs_round_trip():
 
 
 def test_deep_data_is_measured_onto_the_8_bit_scale():
-    pixels = scene(64, 64, 2, dtype="uint16") // np.array([16, 2], "uint16")
+    pixels = waves(64, 64, 2, dtype="uint16") // np.array([16, 2], "uint16")
     codec = SPIHT(16).measure([pixels])
     assert codec.measure([pixels // 2]) == codec
     assert [len(SPIHT(16).measure([]).passes(2, np.dtype(name))) for name in ("uint8", "uint16")] == [2, 0]
@@ -115,7 +115,7 @@ def test_deep_data_is_measured_onto_the_8_bit_scale():
         (lambda: parse("spiht:nan"), "ratio"),
         (lambda: SPIHT(8, block=24), "power of two"),
         (lambda: parse("spiht:8,mode=444"), "options"),
-        (lambda: SPIHT().degrade(scene(8, 8)), "one SPIHT ratio"),
+        (lambda: SPIHT().degrade(waves(8, 8)), "one SPIHT ratio"),
         (lambda: SPIHT(8).degrade(np.zeros((8, 8))), "integers"),
         (lambda: SPIHT(8).decode(b"", (0, 8)), "shape"),
     ],
