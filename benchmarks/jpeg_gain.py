@@ -14,18 +14,14 @@ from pathlib import Path
 import inputs
 import numpy as np
 import rasterio
+from harm_matrix import read
 
 from oto_tf.geo.cli import run as oto
 from oto_tf.metrics import psnr
 
 
-def read(path: Path) -> np.ndarray:
-    with rasterio.open(path) as raster:
-        return raster.read((1, 2, 3)).transpose(1, 2, 0)
-
-
 def mean_psnr(truths: list[Path], folder: Path) -> float:
-    return float(np.mean([psnr(read(truth), read(folder / truth.name)) for truth in truths]))
+    return float(np.mean([psnr(read(truth)[..., :3], read(folder / truth.name)) for truth in truths]))
 
 
 def compress(truths: list[Path], folder: Path, quality: int) -> None:
