@@ -51,3 +51,10 @@ def test_alpha_keeps_its_label_at_every_overview(alpha, label, name, tmp_path):
     with tifffile.TiffFile(result) as tiff:
         assert [page.extrasamples for page in tiff.pages] == [(label, 0)] * 2
     assert cog_validate(result, strict=True, quiet=True)[0] and gap(read(result), read(source)) == 0
+
+
+def test_looking_for_the_label_logs_nothing(tmp_path, caplog):
+    odd_nodata = 42113, "s", 0, "-10000"
+    tifffile.imwrite(tmp_path / "in.tif", scene(16, 16, 4), extrasamples=[1], extratags=[odd_nodata])
+    geo.restore(tmp_path / "in.tif", tmp_path / "out.tif")
+    assert [record.message for record in caplog.records if record.name == "tifffile"] == []

@@ -1,5 +1,8 @@
 """The TIFF label that says that colours are already multiplied by alpha. GDAL neither reports nor copies it."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..access import open_bytes
@@ -16,11 +19,22 @@ def copy_label(source: Raster, result: Path) -> None:
 
     with source.dataset() as dataset:
         name, offset = dataset.files[0], int(dataset.get_tag_item("IFD_OFFSET", "TIFF", bidx=1))
-    with open_bytes(name) as file, tifffile.TiffFile(file) as tiff:
+    with _unheard(), open_bytes(name) as file, tifffile.TiffFile(file) as tiff:
         tiff.filehandle.seek(offset)
         if _PREMULTIPLIED not in tifffile.TiffPage(tiff, 0).extrasamples:
             return
-    with tifffile.TiffFile(result, mode="r+b") as tiff:
+    with _unheard(), tifffile.TiffFile(result, mode="r+") as tiff:
         for page in tiff.pages:
             if tag := page.aspage().tags.get("ExtraSamples"):
                 tag.overwrite([_PREMULTIPLIED if kind == _STRAIGHT else kind for kind in tag.value])
+
+
+@contextmanager
+def _unheard() -> Iterator[None]:
+    """tifffile logs what it dislikes in tags that GDAL accepts, and that we do not ask about."""
+    logger, nothing = logging.getLogger("tifffile"), logging.Filter("no logger")
+    logger.addFilter(nothing)
+    try:
+        yield
+    finally:
+        logger.removeFilter(nothing)
