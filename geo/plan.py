@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral
 
-from oto_tf.geometry import round_up
 from oto_tf.errors import ArgumentError
-from oto_tf.geometry import Box
+from oto_tf.geometry import Box, round_up
 
 from .limits import MAX_CHUNK
 

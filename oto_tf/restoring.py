@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .geometry import round_up
 from .codecs.base import Codec, Pass
 from .errors import ArgumentError
-from .geometry import Box, Point
+from .geometry import Box, Point, round_up
 from .masks import FILL_REACH, fill_masked
 from .models import Model
 
