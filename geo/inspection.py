@@ -8,7 +8,7 @@ from rasterio.enums import ColorInterp
 
 from oto_tf.arrays import check_values, whole_samples
 from oto_tf.codecs import JPEG, Codec, parse
-from oto_tf.codecs.jpeg_forensics import find_jpeg
+from oto_tf.codecs.jpeg_forensics import FINE_QUALITY, HIGHEST_QUALITY, SAMPLE_GRID, find_jpeg
 from oto_tf.coverage import why_unfit
 from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box, Point, sample_boxes
@@ -60,8 +60,8 @@ def examine(raster: Raster, given: Codec | None, model: Model | str) -> Finding:
         return Finding(reason=evidence.reason)
     if not restored_before and (trained_for := _undetectable_codec(model)):
         return _measured(raster, Evidence(trained_for), "model", model)
-    # Our tag outlives a later trip through JPEG, whose proof in the pixels no restoration leaves.
-    if (evidence := _from_pixels(raster)).codec:
+    # Our tag outlives a later trip through JPEG. Fine steps do not prove one, as a gentle restoration may keep them.
+    if (evidence := _from_pixels(raster, FINE_QUALITY - 1 if restored_before else HIGHEST_QUALITY)).codec:
         return _measured(raster, evidence, "pixels", model)
     if restored_before:
         return Finding(reason="it is already restored")
@@ -74,9 +74,9 @@ def _undetectable_codec(model: Model | str) -> Codec | None:
     return parse(spec) if spec and parse(spec).kind not in _DETECTABLE else None
 
 
-def _from_pixels(raster: Raster) -> Evidence:
-    found = find_jpeg(_samples(raster, 16, (0, 0))) if raster.dtype == np.uint8 else None
-    return Evidence(*found) if found else Evidence()
+def _from_pixels(raster: Raster, highest_quality: int = HIGHEST_QUALITY) -> Evidence:
+    found = find_jpeg(_samples(raster, SAMPLE_GRID, (0, 0))) if raster.dtype == np.uint8 else None
+    return Evidence(*found) if found and (found[0].quality or 0) <= highest_quality else Evidence()
 
 
 def _measured(raster: Raster, evidence: Evidence, basis: str, model: Model | str) -> Finding:

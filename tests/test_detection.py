@@ -201,6 +201,14 @@ def test_a_result_that_went_through_jpeg_again_is_restored_despite_its_tags(oto,
     check(oto, tmp_path / "decoded.tif", tmp_path / "out.tif", "restored jpeg:50,mode=420 (found in the pixels)")
 
 
+def test_fine_steps_in_a_result_do_not_get_it_restored_twice(oto, tmp_path):
+    source = write(tmp_path / "in.tif", JPEG(90).degrade(scene(256, 320)))
+    assert "(found in the pixels)" in oto("info", source).out
+    with rasterio.open(source, "r+") as raster:
+        raster.update_tags(OTO_MODEL="jpeg-fast")
+    assert "already restored" in oto("info", source).out
+
+
 def test_a_given_codec_overrides_detection_but_not_a_palette(oto, tmp_path):
     source = write(tmp_path / "clean.tif", scene(64, 64, 1))
     assert "jpeg:30,mode=420 (as given)" in oto("restore", source, tmp_path / "a.tif", "--codec", "jpeg:30").err

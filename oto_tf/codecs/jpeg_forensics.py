@@ -17,6 +17,8 @@ from .transforms import LUMA, TO_YCC, dct, jpeg_decoder
 
 SAMPLE_GRID = 16
 """Samples are cut on multiples of this, the side of a block of halved chroma."""
+FINE_QUALITY = 85
+"""From here up, restoring moves coefficients too little to take them off their steps."""
 HIGHEST_QUALITY = 92
 """Above this the steps are so near the rounding that restored pixels still pass for decoded ones."""
 
@@ -25,7 +27,6 @@ _PATCHES_TO_GUESS, _PATCHES_TO_PROVE = 3, 32
 _COEFFICIENTS_TO_RANK = 4000
 _NOT_ZERO = 2.5  # Rounding a block that varies along one axis only can move a coefficient nearly this far.
 _ROUNDING_NOISE = 0.48  # About 0.35 in busy blocks, and more in smooth ones.
-_FINE_QUALITY = 85
 _MIN_HIT_RATE, _MIN_BAND_HIT_RATE = 0.95, 0.9
 _MIN_LOG_ODDS = 60.0
 _MIN_BLOCKS = 16
@@ -51,7 +52,7 @@ class _Match:
     @property
     def proven(self) -> bool:
         # Restoring moves finely quantised coefficients too little to miss, but further than rounding does.
-        unrestored = self.quality < _FINE_QUALITY or self.scatter <= _ROUNDING_NOISE
+        unrestored = self.quality < FINE_QUALITY or self.scatter <= _ROUNDING_NOISE
         sure = self.hit_rate >= _MIN_HIT_RATE and self.log_odds >= _MIN_LOG_ODDS
         return sure and unrestored and self.quality <= HIGHEST_QUALITY
 
