@@ -6,7 +6,7 @@ import math
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -16,13 +16,14 @@ import numpy as np
 from oto_tf import __version__
 from oto_tf.codecs import Codec
 from oto_tf.geometry import Box
-from oto_tf.models import Model
+from oto_tf.models import LocalModel, Model
 from oto_tf.restoring import chunk_side
 
 from . import handles
 from .access import is_virtual, open_bytes, settings
 from .errors import SourceError
 from .inspection import MODEL_TAG, Finding
+from .limits import MAX_CHUNK
 from .mosaic import Region
 from .plan import TILE_MULTIPLE, Plan
 from .raster import SWATH, Block, Raster, stamp_of
@@ -33,6 +34,9 @@ if TYPE_CHECKING:
     from .area import Area
 
 _COPYING_CHUNK = 1024
+# A light network on few bands has the memory for larger chunks, on which less is spent on halos.
+_LIGHT_CHUNK, _LIGHT_COST, _LIGHT_PIXEL_BYTES = 1280, 40_000, 8
+_CHUNK_SIZE = "chunk size"
 _REMOTE_SAMPLE = 2**14
 
 
@@ -78,15 +82,37 @@ class Job:
         self.box = self.area.box if self.area else raster.extent
         with handles.cache_of(raster.cache_for(0)), settings():
             self.findings = self._examine()
-        side = self._default_side() if chunk is None else chunk
-        files = [raster, *map(self.source.file_of, self.findings)]
+        self.plan = self._plan_for(self._default_side() if chunk is None else chunk)
+
+    @cached_property
+    def _files(self) -> list[Raster]:
+        return list(dict.fromkeys([self.raster, *map(self.source.file_of, self.findings)]))
+
+    @cached_property
+    def _swaths(self) -> tuple[int, int]:
+        """The width that chunks are shaped for, and that in which they are taken."""
         # A file that is decoded in whole rows should not be started again for each swath.
-        plan = Plan.cover(self.box, side, max([SWATH, *(file.swath for file in files if file.sequential)]))
-        self.plan = plan.in_swaths_of(max(file.swath for file in files))
-        self.cache = max(file.cache_for(self.plan.chunk[0]) for file in files)
+        rows = max([SWATH, *(file.swath for file in self._files if file.sequential)])
+        return rows, max(file.swath for file in self._files)
+
+    def _plan_for(self, side: int) -> Plan:
+        return Plan.cover(self.box, side, self._swaths[0]).in_swaths_of(self._swaths[1])
+
+    def adopt_chunks(self, earlier: Mapping[str, object]) -> None:
+        """Takes the chunk size of the run with this fingerprint. A digest is all that it has, so each is tried."""
+        plans = map(self._plan_for, range(TILE_MULTIPLE, MAX_CHUNK + 1, TILE_MULTIPLE))
+        self.plan = next((plan for plan in plans if _digest(plan.chunk) == earlier.get(_CHUNK_SIZE)), self.plan)
+
+    @property
+    def cache(self) -> int:
+        """The bytes of block cache with which each block is decoded once."""
+        return max(file.cache_for(self.plan.chunk[0]) for file in self._files)
 
     def _default_side(self) -> int:
         side = min(map(chunk_side, self.models), default=_COPYING_CHUNK)
+        light = all(isinstance(model, LocalModel) and model.card.multiply_adds <= _LIGHT_COST for model in self.models)
+        if self.models and light and self.raster.pixel_bytes <= _LIGHT_PIXEL_BYTES:
+            side = _LIGHT_CHUNK
         # Where small files form a regular grid, a chunk takes whole ones: a cut file would need halos.
         period = math.gcd(*(a - b for r in self.findings for a, b in zip(r.box.corner, self.box.corner, strict=True)))
         period = math.lcm(period, TILE_MULTIPLE)
@@ -198,20 +224,23 @@ class Job:
 
     def fingerprint(self) -> dict[str, str]:
         """Digests of all that decides the pixels, by the word that a message would use for each."""
-        files = {self.raster, *map(self.source.file_of, self.findings)}
         restorations = [(region, found.restoration) for region, found in self.findings.items()]
         parts = {
             "source": sorted(
-                json.dumps([posixpath.basename(file.label), file.shape, _version(file)]) for file in files
+                json.dumps([posixpath.basename(file.label), file.shape, _version(file)]) for file in self._files
             ),
             "model": [model.digest for model in self.models],
             "codec": [
                 each and (repr(each.codec), each.origin, region.box, region.offset) for region, each in restorations
             ],
             "area of interest": self.area and self.area.shape.wkb_hex,
-            "chunk size": self.plan.chunk,
+            _CHUNK_SIZE: self.plan.chunk,
         }
-        return {name: hashlib.sha256(json.dumps(part).encode()).hexdigest() for name, part in parts.items()}
+        return {name: _digest(part) for name, part in parts.items()}
+
+
+def _digest(part: object) -> str:
+    return hashlib.sha256(json.dumps(part).encode()).hexdigest()
 
 
 def _version(raster: Raster) -> object:

@@ -80,7 +80,7 @@ class Journal:
         self.path, self.resumed = folder / _JOURNAL, resume and has_chunks(folder)
         state = {"format": FORMAT, **fingerprint}
         if self.resumed:
-            _check_same(folder / _STATE, state)
+            _check_same(earlier_state(folder), state)
         discard(folder, keep_chunks=self.resumed)
         if not self.resumed:
             (folder / _STATE).write_text(json.dumps(state))
@@ -99,11 +99,15 @@ class Journal:
         return {index: stored for index, stored in recorded.items() if is_intact(index, stored)}
 
 
-def _check_same(path: Path, state: dict[str, object]) -> None:
+def earlier_state(folder: Path) -> dict[str, object]:
+    """The fingerprint of the run whose chunks a work folder holds."""
     try:
-        before = json.loads(path.read_text())
+        return json.loads((folder / _STATE).read_text())
     except (OSError, ValueError):
         raise ResumeError("Cannot resume: the record of the first run is damaged. Run without --resume.") from None
+
+
+def _check_same(before: dict[str, object], state: dict[str, object]) -> None:
     if changed := [name for name, value in state.items() if before.get(name) != value]:
         what = "format of the work folder" if "format" in changed else changed[0]
         raise ResumeError(

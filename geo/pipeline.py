@@ -105,6 +105,8 @@ def restore(
         output_type.check_not_a_source(path, _files_behind(job))
         layout = metadata.describe(job)
         with journal.locked(path) as folder, _explained(path, folder, job):
+            if resume and chunk is None and journal.has_chunks(folder):
+                job.adopt_chunks(journal.earlier_state(folder))
             output, chunks = output_type(folder, job, resume, layout, creation_options or {}), list(job.chunks())
             resumed, left = len(output.finished), [box for box in chunks if job.plan.index(box) not in output.finished]
             output.check_space(chunks, left)

@@ -11,8 +11,7 @@ import numpy as np
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.io import DatasetReader
 
-from oto_tf.architecture import round_up
-from oto_tf.geometry import Box
+from oto_tf.geometry import Box, round_up
 
 from . import handles
 from .access import GDAL_ERRORS, cause_of, gdal_name

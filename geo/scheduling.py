@@ -1,8 +1,6 @@
 """Running chunks through dask: on threads, on this machine's GPUs, or on a cluster."""
 
-import os
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -15,6 +13,7 @@ from oto_tf.geometry import Box
 from oto_tf.models import LocalModel
 from oto_tf.restoring import chunk_threads, in_flight
 
+from . import process
 from .job import Job
 from .workers import current_worker, visible_gpus
 
@@ -23,8 +22,6 @@ Result = TypeVar("Result")
 # One chunk's convolutions already spread over the cores, so more threads than this would only cost memory.
 _MAX_DEFAULT_THREADS = 8
 _CHUNKS_IN_A_GRAPH = 2048
-_CHUNKS_TO_FILL_A_THREAD = 8
-_claimed = threading.Event()
 
 
 def run_chunks(
@@ -57,23 +54,12 @@ def run_chunks(
             cluster.run(client, chunks, work, consume, workers)
     else:
         threads = workers or default_threads(job)
-        _give_each_chunk_a_core(threads, len(chunks))
+        if any(isinstance(model, LocalModel) for model in job.models):
+            process.start_backend(threads, len(chunks))
         for model in job.models:
             model.engine()
         ready()
         _run_on_threads(job, chunks, lambda chunk: consume(chunk, work(chunk)), threads)
-
-
-def claim_process() -> None:
-    """Says that this process will run one job and end, so that TensorFlow's threads may be fitted to that job."""
-    _claimed.set()
-
-
-def _give_each_chunk_a_core(threads: int, chunks: int) -> None:
-    """Where chunks keep every core busy, spreading each operation over the cores as well only adds waiting."""
-    fills_the_cores = threads >= dask.system.CPU_COUNT and chunks >= _CHUNKS_TO_FILL_A_THREAD * threads
-    if _claimed.is_set() and fills_the_cores and "tensorflow" not in sys.modules:
-        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 
 
 def default_threads(job: Job) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from .errors import OtoError
 from .models import Engine
 from .restorers import Restorer
 from .saving import restorer_from_bytes
@@ -20,7 +21,9 @@ _CHUNKS_ON_GPU = 2
 
 def start(content: bytes, precision: str) -> Engine:
     """The engine for the content of a .keras file, on Keras's backend."""
-    engine = TensorFlowEngine if keras.backend.backend() == "tensorflow" else JaxEngine
+    if (backend := keras.backend.backend()) not in ("tensorflow", "jax"):
+        raise OtoError(f"Restoring needs Keras's tensorflow or jax backend: set KERAS_BACKEND. Received: {backend}")
+    engine = TensorFlowEngine if backend == "tensorflow" else JaxEngine
     bfloat16 = engine.has_native_bfloat16() if precision == "auto" else precision == "bfloat16"
     return engine(restorer_from_bytes(content, bfloat16=bfloat16))
 

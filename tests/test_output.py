@@ -237,3 +237,9 @@ def test_empty_chunks_reach_neither_the_network_nor_the_disk(tmp_path, monkeypat
     monkeypatch.setattr(geo.scratch.TileFile, "write", lambda *arguments: writes.append(1) or store(*arguments))
     restored(source, chunk=128)
     assert (len(runs), len(writes)) == (1, 2)
+
+
+@pytest.mark.parametrize(("block", "swath"), [(256, 4096), (1024, 16384), (2048, 8192), (8192, 4096)])
+def test_large_blocks_get_wide_swaths_as_far_as_the_cache_affords(block, swath, tmp_path):
+    raster = Raster.open(write(tmp_path / "a.tif", scene(), **YCBCR))
+    assert replace(raster, shape=(10**5, 10**5), block_shape=(block, block)).swath == swath

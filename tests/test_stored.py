@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 from scenes import gap, read, scene
 
 import oto_tf
@@ -22,10 +23,11 @@ def test_models_of_format_1():
     assert restorer.card.provenance == {"version": "1", "codec": "jpeg"}
 
 
-def test_a_work_folder_of_format_1_resumes(tmp_path):
+@pytest.mark.parametrize("chunk", [16, None])
+def test_a_work_folder_of_format_1_resumes(chunk, tmp_path):
     source, out = shutil.copy(V1 / "source.tif", tmp_path), tmp_path / "out.tif"
     os.utime(source, ns=(0, 0))
     shutil.copytree(V1 / "partial", journal.folder_for(out))
-    assert geo.restore(source, out, model=V1 / "restorer.keras", chunk=16, resume=True).resumed == 3
+    assert geo.restore(source, out, model=V1 / "restorer.keras", chunk=chunk, resume=True).resumed == 3
     assert gap(read(out)[:16], read(V1 / "partial/pixels.tif")[:16]) == 0
     assert read(out)[16:, 16:].any()

@@ -29,7 +29,7 @@ def restore(
     """Restore rasters into lossless Cloud Optimized GeoTIFFs."""
     from oto_tf import codecs, models
 
-    from .. import batch, pipeline, scheduling, zarr_output
+    from .. import batch, pipeline, process, zarr_output
 
     if "" in (*sources, destination):
         raise ArgumentError("A file's name is empty.")
@@ -59,7 +59,7 @@ def restore(
     else:
         if not co:  # With them, an earlier result may be lossy too.
             batch.check_not_an_original(sources[0], Path(destination))
-        scheduling.claim_process()
+        process.claim()
         report = pipeline.restore(sources[0], destination, **options)
         if not quiet:
             say(str(report))
