@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: demo test lint
 
-demo: .venv/installed
+demo: .venv/bin/oto
 	$(BIN)/oto demo
 
 test: .venv/installed
@@ -15,7 +15,12 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy oto_tf geo
 
-.venv/installed: pyproject.toml constraints.txt
+# The demo needs no extras, which saves it about 1 GB.
+.venv/bin/oto: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	@echo "Installing TensorFlow and the rest into .venv, which takes a few minutes."
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+
+.venv/installed: .venv/bin/oto
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[all]"
 	touch $@
