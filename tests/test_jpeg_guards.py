@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 from PIL import Image
-from scenes import gain, gap, read, scene, write
+from scenes import YCBCR, gain, gap, read, scene, write
 
 import oto_tf
+from oto_tf import geo
 from oto_tf.codecs import JPEG
 
 CLEAN = scene()
@@ -58,3 +59,21 @@ def test_12_bits_are_scaled_to_what_the_network_knows(values, quality, oto, tmp_
     source = write(tmp_path / "deep.jpg", clean, driver="JPEG", quality=quality)
     assert oto("restore", source, tmp_path / "out.tif").status == 0
     assert gain(clean, read(source), read(tmp_path / "out.tif")) > 0.1
+
+
+@pytest.mark.parametrize("factor", [8, 16])
+@pytest.mark.parametrize("bands", [1, 3])
+def test_pixels_that_were_enlarged_to_whole_blocks_keep_their_edges(factor, bands):
+    clean = CLEAN[: 128 // factor, : 160 // factor, :bands].repeat(factor, 0).repeat(factor, 1)
+    for codec in map(JPEG, (10, 30, 75)):
+        decoded = codec.degrade(clean)
+        restored = oto_tf.restore(decoded, codec)
+        assert gap(restored, decoded) == 0 or gain(clean, decoded, restored) > -0.1, codec
+
+
+def test_the_guard_for_enlarged_pixels_makes_no_seams(tmp_path):
+    clean = CLEAN[:16, :20].repeat(8, 0).repeat(8, 1)
+    clean[60:70, 70:80] = CLEAN[:10, :10]
+    source = write(tmp_path / "in.tif", clean, **YCBCR | {"jpeg_quality": 30})
+    whole, cut = (read(geo.restore(source, tmp_path / f"{side}.tif", chunk=side).destination) for side in (256, 16))
+    assert gap(whole, cut) <= 1 < gap(whole, read(source))

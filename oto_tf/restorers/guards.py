@@ -1,4 +1,4 @@
-"""Local guards: how much of a correction each 8x8 block gets. They look no further than `REACH` pixels."""
+"""Local guards: how much of a correction each 8x8 block gets. They need a halo of `REACH` pixels."""
 
 from keras import ops
 
@@ -21,9 +21,27 @@ def not_flat(low: Tensor, high: Tensor) -> Tensor:
 
     Such areas are collars and fill, of whatever colour. A flat block among different ones is blocking, and counts.
     """
-    highest = ops.max_pool(ops.concatenate([high, -low], axis=3), 3, 1, "same", data_format="channels_last")
-    high, negated_low = ops.split(highest, 2, axis=3)
-    return ops.cast(ops.max(high + negated_low, axis=3, keepdims=True) > 1e-4, "float32")
+    return ops.cast(ops.max(_range_around(low, high, 1), axis=3, keepdims=True) > 1e-4, "float32")
+
+
+def not_enlarged(low: Tensor, high: Tensor, steepest: Tensor, halo: int) -> Tensor:
+    """0 where the blocks of one plane are the pixels of imagery that was enlarged by nearest neighbour, else 1.
+
+    There every block nearby is flat, yet some three in a row differ by more than `steepest`, which a gentle slope
+    that the codec flattened could not. Its steps are real. It looks as far as a model's `halo` allows.
+    """
+    blocks = min(halo // 8, 4)
+    detail = ops.clip(_highest_around(high - low, blocks) - 2, 0, 1)
+    jump = _highest_around(_range_around(low, high, 1), blocks - 1) / steepest
+    return ops.maximum(detail, ops.clip(3 - 2 * jump, 0, 1))
+
+
+def _highest_around(x: Tensor, blocks: int) -> Tensor:
+    return ops.max_pool(x, 2 * blocks + 1, 1, "same", data_format="channels_last")
+
+
+def _range_around(low: Tensor, high: Tensor, blocks: int) -> Tensor:
+    return _highest_around(high, blocks) + _highest_around(-low, blocks)
 
 
 def weigh_blocks(x: Tensor, weights: Tensor) -> Tensor:

@@ -68,6 +68,9 @@ class JpegRestorer(Restorer):
         low, high = (bound * 6 * unit[..., None] for bound in guards.block_bounds(planes))
         halved, is_chroma = subsampled[..., None] & _CHROMA, (flags[:, None, None, 2:3] == 0) & _CHROMA
         weights = guards.not_flat(low, high) * _off_the_ends(low, high, tables[:, None, :1, :1], is_chroma)
+        # One step of a block's mean, and a slope that leaves its first frequency at zero.
+        steepest = (tables[:, :1, :1] / 8 + tables[:, :1, 1:2] / 10)[..., None]
+        weights *= guards.not_enlarged(low[..., :1], high[..., :1], steepest, self.halo)
         weights *= _for_detail(high - low, step[..., None], is_chroma, halved)
         return self.clip(guards.weigh_blocks(estimate, weights), steps, mix=from_planes * unit)
 
