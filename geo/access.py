@@ -19,6 +19,8 @@ from rasterio._path import _parse_path
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
+from oto_tf.errors import ArgumentError
+
 from .errors import FileError, NotARasterError, SourceError
 from .redaction import public_name, redact, remember
 
@@ -49,6 +51,8 @@ for _logger in ("rasterio._env", "rasterio._err", "rasterio._base", "rasterio._i
 
 def gdal_name(source: str | os.PathLike[str]) -> str:
     """The name by which GDAL opens a path or URL, from any working directory."""
+    if not isinstance(source, str | os.PathLike):
+        raise ArgumentError(f"A source is one path or URL. Received: {type(source).__name__}")
     name = os.fspath(source)
     remember(name)
     check_name(name)
@@ -68,6 +72,11 @@ def check_name(name: str) -> None:
 def is_virtual(name: str) -> bool:
     """Whether only GDAL can read this name's bytes: a URL, a bucket, an archive's member."""
     return name.startswith("/vsi")
+
+
+def likely_faults(name: str) -> str:
+    """What a source may be if it cannot be read."""
+    return "truncated, damaged or out of reach" if is_virtual(name) else "truncated or damaged"
 
 
 def is_vrt(name: str) -> bool:
@@ -114,16 +123,20 @@ def open_raster(source: str | os.PathLike[str], **options: Any) -> DatasetReader
     if remember(name):
         # GDAL's own threads have no logger: they would print the URL, secret and all.
         gdal_library().CPLSetErrorHandler(gdal_library().CPLQuietErrorHandler)
+    # A TIFF that is opened with threads takes a failed request for bytes of zero.
+    one_thread = rasterio.Env(GDAL_NUM_THREADS="1") if is_virtual(name) else nullcontext()
     try:
-        with settings(), no_georeferencing_warning():
+        with settings(), one_thread, no_georeferencing_warning():
             return rasterio.open(name, **options)
     except GDAL_ERRORS as error:
         cause = cause_of(error)
     if not is_virtual(name) and "No such file" in cause:
         raise SourceError(f"{source} does not exist.")
+    if Path(name).is_dir():
+        raise NotARasterError(f"{source} is a folder, not a raster. Only the oto restore command takes a folder.")
     if "not recognized as" in cause:
         raise NotARasterError(f"{source} is not a raster that GDAL can read.")
-    raise SourceError(f"{source} cannot be opened; it may be truncated, damaged or out of reach ({cause})")
+    raise SourceError(f"{source} cannot be opened; it may be {likely_faults(name)} ({cause})")
 
 
 def open_bytes(source: str | os.PathLike[str]) -> BinaryIO:

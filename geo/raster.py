@@ -14,7 +14,7 @@ from rasterio.io import DatasetReader
 from oto_tf.geometry import Box, round_up
 
 from . import handles
-from .access import GDAL_ERRORS, cause_of, gdal_name
+from .access import GDAL_ERRORS, cause_of, gdal_name, likely_faults
 from .errors import SourceError
 from .formats.truncation import check_whole
 from .limits import MAX_BANDS, MAX_PIXELS
@@ -146,7 +146,7 @@ class Raster:
                 return Block(pixels, dataset.read_masks([1] if shared else None, window=window).any(axis=0))
         except GDAL_ERRORS as error:
             raise SourceError(
-                f"{self.label} cannot be read; it may be truncated or damaged ({cause_of(error)})"
+                f"{self.label} cannot be read; it may be {likely_faults(self.name)} ({cause_of(error)})"
             ) from None
 
     def image_of(self, block: Block) -> tuple[np.ndarray, np.ndarray | None]:

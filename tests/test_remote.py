@@ -23,6 +23,8 @@ class Ranges(http.server.BaseHTTPRequestHandler):
         data = pathlib.Path(name).read_bytes()
         wanted = re.match(r"bytes=(\\d+)-(\\d+)", self.headers.get("Range", ""))
         start, stop = (int(wanted[1]), min(int(wanted[2]) + 1, len(data))) if wanted else (0, len(data))
+        if name.startswith("expiring") and wanted and stop > 2**17:
+            return self.send_error(403)
         self.send_response(206 if wanted else 200)
         self.send_header("Content-Range", f"bytes {{start}}-{{stop - 1}}/{{len(data)}}")
         self.send_header("Content-Length", str(stop - start))
@@ -76,6 +78,12 @@ def test_an_area_fetches_only_its_ranges(signed, tmp_path):
     source = write(tmp_path / "big.tif", scene(2048, 2048), **YCBCR)
     geo.restore(signed("big.tif"), tmp_path / "out.tif", aoi=area([(900, 900), (950, 900), (900, 950)]))
     assert sum(map(int, re.findall(r" (\d+)", (tmp_path / "log").read_text()))) < source.stat().st_size / 3
+
+
+def test_a_request_that_fails_half_way_is_an_error_and_not_black_pixels(signed, oto, tmp_path):
+    write(tmp_path / "expiring.tif", scene(512, 512), driver="COG", compress="none", blocksize=128, overviews="none")
+    result = oto("restore", signed("expiring.tif"), tmp_path / "out.tif")
+    assert result.status == 1 and "out of reach" in result.err and not (tmp_path / "out.tif").exists()
 
 
 def test_failures_keep_the_secret_too(signed, oto, tmp_path, caplog):

@@ -1,12 +1,9 @@
 """`oto info`."""
 
 import json
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-
-from oto_tf.errors import ArgumentError
 
 from .messages import printable
 from .options import Aoi, CodecOverride, Json, Model
@@ -32,10 +29,7 @@ def info(
     from ..destination import Space
     from ..job import Job
     from ..wording import summarise
-    from ..zarr_output import is_store
 
-    if Path(source).is_dir() and not is_store(source):
-        raise ArgumentError(f"{source} is a folder, and oto info takes one raster.")
     job = Job(source, model, codec, aoi)
     raster, chunks = job.raster, list(job.chunks())
     space = Space.of(job, chunks)
