@@ -13,7 +13,7 @@ from rasterio.io import DatasetReader
 from oto_tf.codecs import JPEG, Codec
 from oto_tf.geometry import Box, Point
 
-from .access import is_virtual, open_bytes
+from .access import is_virtual, likely_faults, open_bytes
 from .errors import SourceError
 from .formats import jpeg2000_header, jpeg_header, nitf
 from .formats.jpeg_header import JpegHeader, JpegHeaderError
@@ -43,12 +43,14 @@ class Evidence:
         origin: A corner of its block grid.
         reason: Why nothing can be restored, as a clause.
         lossless_parts: Tiles that are stored in another way, and pass through.
+        is_other_codec: Whether the reason is a lossy codec that only a user's model of pairs could restore.
     """
 
     codec: Codec | None = None
     origin: Point = (0, 0)
     reason: str | None = None
     lossless_parts: tuple[Box, ...] = ()
+    is_other_codec: bool = False
 
 
 def detect(dataset: DatasetReader) -> Evidence:
@@ -81,7 +83,7 @@ def detect(dataset: DatasetReader) -> Evidence:
 
 
 def _no_model(name: str) -> Evidence:
-    return Evidence(reason=f"it is lossy {name}, for which there is no model")
+    return Evidence(reason=f"it is lossy {name}, for which there is no model", is_other_codec=True)
 
 
 def _from_headers(headers: Sequence[JpegHeader], dataset: DatasetReader) -> Evidence:
@@ -115,7 +117,7 @@ def _tiff(dataset: DatasetReader, ycbcr: bool) -> Evidence:
         for offset in _block_offsets(dataset):
             file.seek(offset)
             if not file.read(2):
-                raise SourceError(f"{dataset.name} is truncated: a tile lies past its end.")
+                raise SourceError(f"{dataset.name} lacks a tile's bytes; it may be {likely_faults(dataset.name)}.")
             file.seek(offset)
             # In a TIFF the photometric tag decides the colour space, whatever the stream's own markers say.
             headers.append(replace(jpeg_header.parse(file, tables), ycbcr=ycbcr))

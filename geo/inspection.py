@@ -7,7 +7,7 @@ import numpy as np
 from rasterio.enums import ColorInterp
 
 from oto_tf.arrays import check_values, whole_samples
-from oto_tf.codecs import JPEG, Codec, parse
+from oto_tf.codecs import JPEG, Codec, Unknown, parse
 from oto_tf.codecs.jpeg_forensics import FINE_QUALITY, HIGHEST_QUALITY, SAMPLE_GRID, find_jpeg
 from oto_tf.coverage import why_unfit
 from oto_tf.errors import ArgumentError
@@ -56,9 +56,10 @@ def examine(raster: Raster, given: Codec | None, model: Model | str) -> Finding:
         return _measured(raster, Evidence(given, origin), "given", model)
     if evidence.codec:
         return _measured(raster, evidence, "header", model)
-    if evidence.reason:
+    trained_for = None if restored_before else _undetectable_codec(model)
+    if evidence.reason and not (evidence.is_other_codec and isinstance(trained_for, Unknown)):
         return Finding(reason=evidence.reason)
-    if not restored_before and (trained_for := _undetectable_codec(model)):
+    if trained_for:
         return _measured(raster, Evidence(trained_for), "model", model)
     # Our tag outlives a later trip through JPEG. Fine steps do not prove one, as a gentle restoration may keep them.
     if (evidence := _from_pixels(raster, FINE_QUALITY - 1 if restored_before else HIGHEST_QUALITY)).codec:

@@ -1,5 +1,6 @@
 """Restoring an image that is in memory."""
 
+import os
 import warnings
 from typing import Any
 
@@ -37,6 +38,8 @@ def restore(pixels: Any, codec: Codec | str, model: Any = "fast", *, valid: Any 
         >>> restore(decoded, JPEG(quality=75)).shape
         (20, 30, 3)
     """
+    if isinstance(pixels, str | os.PathLike):
+        raise ArgumentError("This restores an array. For a file use oto_tf.geo.restore(source, destination).")
     codec = parse(codec)
     image = as_image(pixels)
     known = _known(pixels, image, valid)

@@ -88,3 +88,12 @@ def test_a_spec_parses_or_says_why(text):
         assert "Received" in str(error)
     else:
         assert parse(str(codec)) == codec
+
+
+def test_mixing_up_the_doors_names_the_right_one(tmp_path):
+    with pytest.raises(oto_tf.OtoError, match=r"geo\.restore"):
+        oto_tf.restore("ortho.tif", "clean.tif")
+    with pytest.raises(oto_tf.OtoError, match="one path or URL"):
+        oto_tf.geo.restore(["a.tif", "b.tif"], tmp_path / "out.tif")
+    with pytest.raises(oto_tf.OtoError, match="dict of pixels, tables, mode"):
+        oto_tf.load("jpeg-fast")(np.zeros((1, 8, 8, 3)))

@@ -67,6 +67,13 @@ def test_pairs_teach_a_codec_that_is_not_here(oto, tmp_path):
     np.testing.assert_array_equal(read(tmp_path / "same.tif"), scene())
 
 
+def test_a_model_of_pairs_is_applied_to_a_lossy_format_that_has_no_model_here(tmp_path):
+    source = write(tmp_path / "webp.tif", scene(), compress="webp")
+    model = oto_tf.train([(scene(), read(source))], tmp_path / "m.keras", arch=TINY, steps=1, rate=1e-6, **QUICK)
+    assert not geo.restore(source, tmp_path / "left.tif").restored
+    assert geo.restore(source, tmp_path / "out.tif", model=model).restored
+
+
 @pytest.mark.parametrize("spec, codec", [("spiht:16,block=16", SPIHT(16, 16)), ("jpeg2000", JPEG2000(30))])
 def test_a_network_that_is_told_starts_from_changing_almost_nothing(spec, codec, tmp_path):
     model = oto_tf.train([scene(256, 160)], tmp_path / "m.keras", spec, arch=TINY, steps=2, rate=1e-4, **QUICK)

@@ -9,6 +9,7 @@ import keras
 from keras import ops
 
 from ..card import ModelCard
+from ..errors import ArgumentError
 from ..geometry import round_up
 from ..layers.base import Tensor
 from ..layers.reshaping import crop_like, pad_to_multiple
@@ -69,6 +70,9 @@ class Restorer(keras.Model):
         raise NotImplementedError
 
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
+        if not isinstance(inputs, Mapping) or not {"pixels", *self.parameters} <= inputs.keys():
+            names = ", ".join(("pixels", *self.parameters))
+            raise ArgumentError(f"{self.name} takes a dict of {names}. oto_tf.restore(pixels, codec) makes it for you.")
         pixels = ops.cast(inputs["pixels"], "float32")
         parameters = {name: ops.cast(inputs[name], dtype) for name, (_, dtype) in self.parameters.items()}
         correction = self.correction(pad_to_multiple(pixels, self.alignment), parameters, bool(training))
