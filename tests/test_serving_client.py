@@ -326,18 +326,20 @@ def test_requests_in_the_queue_give_up_with_the_first(stand_in):
 
 
 def test_ctrl_c_does_not_wait_for_a_server_that_hangs(stand_in, oto, mosaic, tmp_path):
-    server, hung_up, main = stand_in(), threading.Event(), threading.get_ident()
+    server, first, main = stand_in(), threading.Lock(), threading.get_ident()
 
     def hang(request, context):
-        context.add_callback(hung_up.set)
-        server.before = lambda *_: None
-        signal.pthread_kill(main, signal.SIGINT)
-        hung_up.wait(60)
+        hung_up = threading.Event()
+        if first.acquire(blocking=False):
+            signal.pthread_kill(main, signal.SIGINT)
+        if context.add_callback(hung_up.set):
+            hung_up.wait(60)
 
     server.before = hang
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     outcome = oto(*restore_command(mosaic, tmp_path / "out.tif", server.url + "?timeout=600"))
     signal.signal(signal.SIGINT, handler)
+    server.before = lambda *_: None
     assert outcome.status == 130 and "Interrupted" in outcome.err
     # Had the client waited, it would have had its answer and kept the chunk.
     assert "resumed" not in oto(*restore_command(mosaic, tmp_path / "out.tif", server.url), "--resume").err
