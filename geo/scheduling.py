@@ -10,7 +10,7 @@ import dask.threaded
 
 from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box
-from oto_tf.models import LocalModel
+from oto_tf.models import LocalModel, Model
 from oto_tf.restoring import chunk_threads, in_flight
 
 from . import process
@@ -53,7 +53,7 @@ def run_chunks(
             ready()
             cluster.run(client, chunks, work, consume, workers)
     else:
-        threads = workers or default_threads(job)
+        threads = workers or default_threads(job.models)
         if any(isinstance(model, LocalModel) for model in job.models):
             process.start_backend(threads, len(chunks))
         for model in job.models:
@@ -62,10 +62,10 @@ def run_chunks(
         _run_on_threads(job, chunks, lambda chunk: consume(chunk, work(chunk)), threads)
 
 
-def default_threads(job: Job) -> int:
+def default_threads(models: Sequence[Model]) -> int:
     # A task that restores a whole file shares its machine with other workers.
     cores = worker.state.nthreads if (worker := current_worker()) else dask.system.CPU_COUNT
-    return max([min(cores, _MAX_DEFAULT_THREADS), *map(in_flight, job.models)])
+    return max([min(cores, _MAX_DEFAULT_THREADS), *map(in_flight, models)])
 
 
 def _active_client() -> Any:

@@ -1,12 +1,13 @@
 """`oto restore`."""
 
 import os
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from oto_tf.errors import ArgumentError, OtoError
+from oto_tf.errors import ArgumentError
 
 from .messages import say, with_notes
 from .options import Aoi, CodecOverride, Model
@@ -67,26 +68,23 @@ def restore(
 
 def _restore_many(sources: list[str], folder: Path, options: dict[str, Any]) -> None:
     """One failure does not stop the others; the summary lists them all."""
-    from .. import batch, pipeline
+    from .. import batch, many
     from ..wording import counted
 
     pairs = batch.pair_up(sources, folder)
-    counts = dict.fromkeys(("restored", "unchanged", "done before"), 0)
+    keeps_results = options["resume"] and not options["overwrite"]
+    left = [(source, target) for source, target in pairs if not (keeps_results and target.exists())]
+    counts = {"restored": 0, "unchanged": 0, "done before": len(pairs) - len(left)}
     failed = []
-    for source, target in pairs:
-        if options["resume"] and not options["overwrite"] and target.exists():
-            counts["done before"] += 1
-            continue
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            report = pipeline.restore(source, target, **options)
-        except (OtoError, OSError) as error:
-            say(with_notes(f"Error: {source}: {error}", error))
-            failed.append(source)
-            continue
-        counts["restored" if report.restored else "unchanged"] += 1
-        if options["progress"]:
-            say(str(report))
+    with closing(many.restore_all(left, options)) as results:
+        for source, result in results:
+            if isinstance(result, Exception):
+                say(with_notes(f"Error: {source}: {result}", result))
+                failed.append(source)
+                continue
+            counts["restored" if result.restored else "unchanged"] += 1
+            if options["progress"]:
+                say(str(result))
     outcomes = ", ".join(f"{count} {word}" for word, count in counts.items() if count or word == "restored")
     summary = f"{counted(len(pairs), 'file')}: {outcomes}"
     if failed:
