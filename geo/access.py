@@ -7,7 +7,7 @@ import os
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -96,11 +96,26 @@ def pixels_only(name: str) -> dict[str, str]:
     return {"GDAL_GEOREF_SOURCES": "PAM", "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE"}
 
 
-def settings(**more: Any) -> AbstractContextManager[Any]:
-    """GDAL's settings for reading, except those that the user has made."""
-    own = rasterio.env.getenv() if rasterio.env.hasenv() else {}
-    unset = {key: value for key, value in (_SETTINGS | more).items() if key not in own and key not in os.environ}
-    return rasterio.Env(**unset) if unset or not own else nullcontext()
+@contextmanager
+def settings(*, one_thread: bool = False, **more: str) -> Iterator[None]:
+    """GDAL's settings for reading, except those that the user has made. They hold in this thread alone.
+
+    `rasterio.Env` would set them for the whole process, where they would change how other threads open files.
+    """
+    gdal = gdal_library()
+    wanted = {key.encode(): value.encode() for key, value in (_SETTINGS | more).items()}
+    wanted = {key: value for key, value in wanted.items() if gdal.CPLGetConfigOption(key, None) is None}
+    if one_thread:
+        wanted[b"GDAL_NUM_THREADS"] = b"1"
+    before = {key: gdal.CPLGetThreadLocalConfigOption(key, None) for key in wanted}
+    try:
+        for key, value in wanted.items():
+            gdal.CPLSetThreadLocalConfigOption(key, value)
+        with nullcontext() if rasterio.env.hasenv() else rasterio.Env():
+            yield
+    finally:
+        for key, value in before.items():
+            gdal.CPLSetThreadLocalConfigOption(key, value)
 
 
 @contextmanager
@@ -123,10 +138,9 @@ def open_raster(source: str | os.PathLike[str], **options: Any) -> DatasetReader
     if remember(name):
         # GDAL's own threads have no logger: they would print the URL, secret and all.
         gdal_library().CPLSetErrorHandler(gdal_library().CPLQuietErrorHandler)
-    # A TIFF that is opened with threads takes a failed request for bytes of zero.
-    one_thread = rasterio.Env(GDAL_NUM_THREADS="1") if is_virtual(name) else nullcontext()
     try:
-        with settings(), one_thread, no_georeferencing_warning():
+        # A TIFF that is opened with threads takes a failed request for bytes of zero.
+        with settings(one_thread=is_virtual(name)), no_georeferencing_warning():
             return rasterio.open(name, **options)
     except GDAL_ERRORS as error:
         cause = cause_of(error)
@@ -147,10 +161,14 @@ def open_bytes(source: str | os.PathLike[str]) -> BinaryIO:
 
 @cache
 def gdal_library() -> ctypes.CDLL:
-    """The GDAL that rasterio is linked to. rasterio does not wrap its file functions."""
-    library, handle, size = ctypes.CDLL(rasterio._base.__file__), ctypes.c_void_p, ctypes.c_uint64
+    """The GDAL that rasterio is linked to. rasterio wraps neither its file functions nor its threads' settings."""
+    library = ctypes.CDLL(rasterio._base.__file__)
+    handle, size, text = ctypes.c_void_p, ctypes.c_uint64, ctypes.c_char_p
     for name, result, arguments in (
-        ("VSIFOpenL", handle, [ctypes.c_char_p, ctypes.c_char_p]),
+        ("CPLGetConfigOption", text, [text, text]),
+        ("CPLGetThreadLocalConfigOption", text, [text, text]),
+        ("CPLSetThreadLocalConfigOption", None, [text, text]),
+        ("VSIFOpenL", handle, [text, text]),
         ("VSIFReadL", ctypes.c_size_t, [handle, ctypes.c_size_t, ctypes.c_size_t, handle]),
         ("VSIFSeekL", ctypes.c_int, [handle, size, ctypes.c_int]),
         ("VSIFTellL", size, [handle]),

@@ -95,7 +95,12 @@ def write(vrt: Path, options: Mapping[str, str]) -> Path:
 
     def copy() -> None:
         try:
-            with settings(**_WRITING), handles.cache_of(_CACHE), open_raster(vrt) as source, _write_errors_raised():
+            with (
+                settings(one_thread=False, **_WRITING),
+                handles.cache_of(_CACHE),
+                open_raster(vrt) as source,
+                _write_errors_raised(),
+            ):
                 domains = "AUTO" if has_band_tags else "YES"
                 rasterio.shutil.copy(source, target, driver="COG", **{"COPY_SRC_MDD": domains, **options})
             _write_sidecar(root, target, with_domains=has_band_tags)

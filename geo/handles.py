@@ -4,10 +4,10 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from rasterio.env import Env, get_gdal_config, set_gdal_config
+from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.io import DatasetReader
 
 from .access import is_vrt, open_raster, pixels_only, settings
@@ -44,7 +44,7 @@ def borrow(name: str, stamp: Hashable, in_mosaic: bool = False) -> Iterator[Data
             # It closes when its last borrower lets go.
             _handles.popitem(last=False)
     # With threads, GDAL 3.10 reads wrong pixels from a VRT whose sources lie between whole pixels.
-    with handle.lock, settings(**handle.settings), Env(GDAL_NUM_THREADS="1") if handle.is_vrt else nullcontext():
+    with handle.lock, settings(one_thread=handle.is_vrt, **handle.settings):
         if handle.dataset is None:
             handle.dataset = open_raster(name)
         try:

@@ -15,6 +15,7 @@ from oto_tf.codecs import Codec, Unknown, parse
 from oto_tf.errors import ArgumentError
 
 from .access import is_vrt, settings
+from .handles import cache_of
 from .mosaic import find_regions
 from .raster import Raster
 from .training_files import CLEAN, DEGRADED, FileImage, clean_images, holds_pairs, paired_images
@@ -48,7 +49,7 @@ def train(
         >>> train("clean/", "mine.keras", "jpeg", init="jpeg-fast", minutes=10)  # doctest: +SKIP
     """
     folder, say = Path(data), say or partial(print, file=sys.stderr)
-    with settings(GDAL_CACHEMAX=_CACHE_BYTES), warnings.catch_warnings(action="ignore", category=NodataShadowWarning):
+    with cache_of(_CACHE_BYTES), settings(), warnings.catch_warnings(action="ignore", category=NodataShadowWarning):
         if codec is not None and parse(codec) != Unknown():
             if holds_pairs(folder):
                 say(f"A codec was given, so only {folder / CLEAN} is used, and {DEGRADED}/ is not.")

@@ -19,6 +19,7 @@ from oto_tf.metrics import Window, default_peak
 from .access import GDAL_ERRORS, cause_of, open_raster, settings
 from .errors import SourceError
 from .formats.truncation import check_whole
+from .handles import cache_of
 from .raster import BITS_TAG
 from .redaction import redact
 
@@ -85,7 +86,8 @@ class View:
         """The (height, width, bands) pixels of a window, with nodata, transparency and NaN masked."""
         spans = [(start + part.start, start + part.stop) for start, part in zip(self.origin, window, strict=True)]
         try:
-            pixels = self.dataset.read(self.indexes, window=tuple(spans), masked=True).transpose(1, 2, 0)
+            with settings(one_thread=self.dataset.driver == "VRT"):
+                pixels = self.dataset.read(self.indexes, window=tuple(spans), masked=True).transpose(1, 2, 0)
         except GDAL_ERRORS as error:
             raise SourceError(f"{self.name} cannot be read; it may be damaged ({cause_of(error)})") from None
         if self._has_palette:
@@ -103,7 +105,8 @@ def open_views(*sources: Source, bands: Sequence[int] | None = None) -> Iterator
     Any others must have the same size.
     """
     with ExitStack() as stack:
-        stack.enter_context(settings(GDAL_CACHEMAX=_CACHE_BYTES))
+        stack.enter_context(cache_of(_CACHE_BYTES))
+        stack.enter_context(settings())
         stack.enter_context(warnings.catch_warnings(action="ignore", category=NodataShadowWarning))
         views = [whole_view(stack.enter_context(open_raster(source)), bands) for source in sources]
         corners = np.array([_corner(view, views[0]) for view in views])

@@ -26,7 +26,8 @@ def test_files_side_by_side_get_the_pixels_that_each_gets_alone(oto, folder, tmp
     result = oto("restore", folder, tmp_path / "out", "--workers", 4)
     assert result.err.splitlines()[-1] == f"24 files: 23 restored, 1 failed: {folder / '10.tif'}"
     assert len(result.err.splitlines()) == 25
-    assert len(results := list((tmp_path / "out").iterdir())) == 23
+    results = list((tmp_path / "out").iterdir())
+    assert len(results) == 23
     for each in results:
         alone = geo.restore(folder / each.name, tmp_path / "alone.tif", overwrite=True)
         assert gap(read(each), read(alone.destination)) <= 1
@@ -58,6 +59,7 @@ def test_an_interrupt_starts_no_more_files_and_the_rest_can_be_resumed(oto, fold
     with monkeypatch.context() as patch:
         patch.setattr(pipeline, "restore", interrupted)
         assert oto("restore", folder, tmp_path / "out", "--workers", 2).status == 130
-    assert (done := len(list((tmp_path / "out").iterdir()))) < 12
+    done = len(list((tmp_path / "out").iterdir()))
+    assert done < 12
     summary = oto("restore", folder, tmp_path / "out", "--resume").err.splitlines()[-1]
     assert summary == f"24 files: {24 - done} restored, {done} done before."

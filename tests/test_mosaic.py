@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import rasterio
@@ -16,6 +18,27 @@ def restored(source, **options):
 @pytest.fixture
 def tile(tmp_path):
     return write(tmp_path / "tile.tif", scene(72, 90), **YCBCR)
+
+
+def test_reading_a_tile_changes_nothing_for_other_threads(tile):
+    def seen():
+        with rasterio.open(tile) as dataset:
+            return dataset.crs, rasterio.env.get_gdal_config("GDAL_NUM_THREADS")
+
+    before = seen()
+    with Raster.open(tile, in_mosaic=True).dataset(), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(seen).result() == before
+    assert seen() == before and before[0] == CRS
+
+
+def test_a_users_own_gdal_setting_holds_in_every_thread(tile):
+    def threads():
+        with Raster.open(tile).dataset():
+            return rasterio.env.get_gdal_config("GDAL_NUM_THREADS")
+
+    with rasterio.Env(GDAL_NUM_THREADS="3"), ThreadPoolExecutor(1) as pool:
+        assert threads() == pool.submit(threads).result() == 3
+    assert threads() == "ALL_CPUS"
 
 
 def test_each_source_has_its_own_tables_and_grid(oto, tmp_path):
