@@ -1,6 +1,7 @@
 """Reading vector data, and placing it on a raster's pixels."""
 
 import os
+import re
 import warnings
 from typing import Any
 
@@ -14,6 +15,9 @@ from pyproj.exceptions import ProjError
 
 from .errors import AreaError
 from .raster import Raster
+
+_OF_GEOMETRY = re.compile(r"geom|coord|point|line|\bring|polygon|shape|shp|wk[bt]", re.IGNORECASE)
+_REPAIRED = re.compile("closed ring|Measured|winding order")
 
 
 def read_features(given: Any, label: str, columns: list[str] | None = None) -> geopandas.GeoDataFrame:
@@ -35,8 +39,9 @@ def read_features(given: Any, label: str, columns: list[str] | None = None) -> g
             features = geopandas.read_file(given, layer=layers[0], columns=columns, on_invalid="fix")
     except (DataSourceError, DataLayerError) as error:
         raise AreaError(f"{label} cannot be read: {str(error).split(';')[0]}") from None
-    # GDAL only warns of a geometry that it drops. It also warns of rings that are not closed, which are repaired here.
-    faults = [str(warning.message) for warning in caught or () if "closed ring" not in str(warning.message)]
+    # GDAL only warns of a geometry that it drops.
+    messages = (str(warning.message) for warning in caught or ())
+    faults = [message for message in messages if _OF_GEOMETRY.search(message) and not _REPAIRED.search(message)]
     if faults and features.geometry.isna().any():
         raise AreaError(f"{label} has a geometry that cannot be read: {faults[0]}")
     return features

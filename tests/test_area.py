@@ -1,3 +1,4 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import geopandas
@@ -97,6 +98,16 @@ def test_only_touched_chunks_are_read(tmp_path, monkeypatch):
     corners = area([(0, 0), (30, 0), (0, 30)], [(640, 640), (610, 640), (640, 610)])
     geo.restore(source, tmp_path / "out.tif", aoi=corners, chunk=64)
     assert len(boxes) == 2 and sum(box.area for box in boxes) < 0.1 * 640**2
+
+
+def test_a_feature_without_a_geometry_is_no_fault_even_beside_other_warnings(source, tmp_path):
+    collection = json.loads(area(TRIANGLE, TRIANGLE).to_json())
+    collection["features"][1]["geometry"] = None
+    for feature in collection["features"]:
+        feature["id"] = 1
+    (tmp_path / "ids.geojson").write_text(json.dumps(collection))
+    given = geo.restore(source, tmp_path / "a.tif", aoi=tmp_path / "ids.geojson")
+    assert given.pixels == geo.restore(source, tmp_path / "b.tif", aoi=area(TRIANGLE)).pixels
 
 
 def test_a_useless_area_names_its_fault(source, tmp_path):
