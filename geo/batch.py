@@ -3,7 +3,7 @@
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,17 +46,19 @@ def check_not_a_file_name(folder: Path) -> None:
         )
 
 
-def check_not_an_original(source: str, destination: Path) -> None:
-    """Refuses the last of two files, as in `oto restore *.tif`. What needs restoring is no earlier result."""
+def check_not_an_original(source: str, destination: Path, creation_options: Mapping[str, str]) -> None:
+    """Refuses to replace what needs restoring, as after `oto restore *.tif` or with two folders swapped."""
     # Restoring has a plainer message for the source itself, and for a part of a VRT.
     if not destination.is_file() or is_vrt(source):
         return
     check_not_a_source(destination, [source])
+    if ("COMPRESS", "JPEG") in ((key.upper(), value.upper()) for key, value in creation_options.items()):
+        return  # An earlier result would look the same.
     with suppress(SourceError), open_raster(destination) as dataset:
         if MODEL_TAG not in dataset.tags() and detect(dataset).codec:
             raise DestinationError(
-                f"{destination} is compressed imagery, so it looks like a source. Add a destination after it, or "
-                "delete it if it is to be replaced."
+                f"{destination} is compressed imagery, so it looks like a source. Check that the destination comes "
+                "last, or delete this file if it is to be replaced."
             )
 
 

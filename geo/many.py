@@ -10,6 +10,7 @@ from oto_tf.errors import OtoError
 from oto_tf.restoring import chunk_side, chunk_threads
 
 from . import pipeline
+from .batch import check_not_an_original
 from .raster import Raster
 from .scheduling import default_threads
 
@@ -62,6 +63,7 @@ def _restore_if_small(pair: Pair, options: Mapping[str, Any], side: int) -> Resu
 def _restore(pair: Pair, options: Mapping[str, Any]) -> Result:
     source, target = pair
     try:
+        check_not_an_original(source, target, options["creation_options"])
         target.parent.mkdir(parents=True, exist_ok=True)
         return pipeline.restore(source, target, **options)
     except (OtoError, OSError) as error:

@@ -43,12 +43,22 @@ def test_help_is_whole_and_a_missing_argument_shows_the_usage(oto):
 def test_a_wildcard_without_a_destination_costs_no_original(oto, tmp_path):
     tiles = [write(tmp_path / name, scene(16, 16), **YCBCR) for name in ("a.tif", "b.tif")]
     content = tiles[1].read_bytes()
-    for options in ([], ["--overwrite"]):
+    for options in ([], ["--overwrite"], ["--overwrite", "--co", "COMPRESS=DEFLATE"]):
         assert "looks like a source" in oto("restore", *tiles, *options).err
     assert "gdalbuildvrt" in oto("restore", *tiles, tmp_path / "merged.tif").err
     assert "is a folder" in oto("info", tmp_path).err
     assert tiles[1].read_bytes() == content and sorted(tmp_path.iterdir()) == tiles
     assert oto("restore", tiles[0], f"{tmp_path}/out.tif/").err.endswith("1 file: 1 restored.\n")
+
+
+def test_swapped_folders_cost_no_original(oto, tmp_path):
+    originals, results = tmp_path / "originals", tmp_path / "results"
+    originals.mkdir()
+    content = write(originals / "a.tif", scene(16, 16), **YCBCR).read_bytes()
+    for _ in range(2):
+        assert oto("restore", originals, results, "--overwrite").status == 0
+    assert "looks like a source" in oto("restore", results, originals, "--overwrite").err
+    assert (originals / "a.tif").read_bytes() == content
 
 
 def test_demo(oto, tmp_path, monkeypatch):

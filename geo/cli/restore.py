@@ -58,8 +58,7 @@ def restore(
             batch.check_not_a_file_name(Path(destination))
         _restore_many(sources, Path(destination), options)
     else:
-        if not co:  # With them, an earlier result may be lossy too.
-            batch.check_not_an_original(sources[0], Path(destination))
+        batch.check_not_an_original(sources[0], Path(destination), options["creation_options"])
         process.claim()
         report = pipeline.restore(sources[0], destination, **options)
         if not quiet:
