@@ -38,7 +38,11 @@ class Services:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.stack = folder, ExitStack()
-        self.stop = self.stack.close
+
+    def stop(self) -> None:
+        self.stack.close()
+        for address in ("scheduler", "served_model"):
+            vars(self).pop(address, None)
 
     @cached_property
     def scheduler(self) -> str:
@@ -80,8 +84,8 @@ class Bench:
     def jp2(self, name: str = "rgb", **clean: Any) -> Path:
         return self.converted(name, ".jp2", "JP2OpenJPEG", {"quality": 8, "resolutions": 4}, **clean)
 
-    def cli(self, source: Path, *options: Any) -> tuple[Work, int]:
-        work = partial(oto, "restore", source, self.result, *options)
+    def cli(self, source: Path, *options: Any, result: Path | None = None) -> tuple[Work, int]:
+        work = partial(oto, "restore", source, result or self.result, *options)
         return work if self.side <= SMALL else lambda: own_process().submit(work).result(), _pixels(source)
 
     def cases(self) -> dict[str, Callable[[], tuple[Work, int]]]:
@@ -125,7 +129,7 @@ class Bench:
         return partial(oto, "restore", tiles, self.folder / "results"), _pixels(clean)
 
     def zarr(self) -> tuple[Work, int]:
-        return partial(geo.restore, self.tiled(), self.folder / "result.zarr", overwrite=True), self.side**2
+        return self.cli(self.tiled(), result=self.folder / "result.zarr")
 
     def on_array(self, function: Callable[[np.ndarray], Any], shrink: int = 1) -> tuple[Work, int]:
         pixels = np.ascontiguousarray(_decode(self.tiled(shrink)).transpose(1, 2, 0))

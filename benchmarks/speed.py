@@ -20,8 +20,10 @@ from cases import DECODING, JPEG2000, SMALL, TILED, Bench, Services, oto, own_pr
 
 import oto_tf
 from oto_tf.backend import start_quietly
+from oto_tf.geo.process import NOT_NEEDED
 
 NETWORKS = {"jpeg-fast": 2048, "jpeg-best": 1024, "jpeg2000-fast": 2048}
+_LEAN_IMPORT = f"import sys; sys.modules.update(dict.fromkeys({NOT_NEEDED})); import tensorflow"
 Rates = dict[str, float]
 
 
@@ -87,6 +89,7 @@ def report_start_ups(small: Bench) -> None:
         "`oto --help`": [command, "--help"],
         "`oto info`": [command, "info", small.tiled()],
         "`import tensorflow`": [sys.executable, "-c", "import tensorflow"],
+        "The same, less the optional imports that the command skips": [sys.executable, "-c", _LEAN_IMPORT],
         "`oto restore` of 1 Mpx": [command, "restore", small.tiled(), small.result, "--overwrite"],
     }
     run = partial(subprocess.run, check=True, capture_output=True)

@@ -12,7 +12,7 @@ from .workers import visible_gpus
 
 _CHUNKS_TO_FILL_A_THREAD = 8
 # TensorFlow and Keras import these if they are installed, which takes a second and 200 MB. Restoring needs none.
-_NOT_NEEDED = ("IPython", "jax", "matplotlib", "pandas", "scipy")
+NOT_NEEDED = ("IPython", "jax", "matplotlib", "pandas", "scipy")
 _claimed = threading.Event()
 
 
@@ -31,7 +31,7 @@ def start_backend(threads: int, chunks: int) -> None:
         # Chunks keep every core busy, so each runs in its own thread. Spreading it as well would only add waiting.
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
         os.environ.setdefault("TF_NUM_INTEROP_THREADS", "-1")
-    hidden = [name for name in _NOT_NEEDED if name not in sys.modules]
+    hidden = [name for name in NOT_NEEDED if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         start_quietly()

@@ -9,7 +9,8 @@ def carry_over(source: Network, target: Network) -> float:
     """Copies the layers that both networks have, and returns the share of the target's weights that it set.
 
     Where the bands differ, the leading ones are taken for the same, as luma is the first plane of a colour network.
-    Inputs that the source did not have start without effect, so the target begins by doing what the source does.
+    Inputs that the source did not have start without effect, so a target that is given the same planes begins by
+    doing what the source does.
     """
     known = {layer.name: layer.get_weights() for layer in source.layers}
     same_cells = source.architecture.cell == target.architecture.cell
