@@ -24,6 +24,7 @@ _ONLY_8_BITS = ("JPEG", "WEBP")
 _DOMAINS_ALWAYS_COPIED = ("", "RPC", "IMD", "IMAGERY", "COLOR_PROFILE", "xml:XMP")
 _CACHE = 64 * 2**20
 _SYNC_SECONDS = 0.1
+_QUICK_PIXELS = 2**20
 # GDAL would compress the overviews in its temporary file only to decompress them again, which doubles the time.
 _WRITING = {"COG_TMP_COMPRESSION": "NONE", "GTIFF_DIRECT_IO": "YES"}
 
@@ -108,8 +109,11 @@ def write(vrt: Path, options: Mapping[str, str]) -> Path:
         except BaseException as error:
             done.set_exception(error)
 
-    # GDAL cannot be interrupted, so it works in a thread that Ctrl-C can leave behind.
-    threading.Thread(target=copy, daemon=True).start()
+    if int(root.attrib["rasterXSize"]) * int(root.attrib["rasterYSize"]) <= _QUICK_PIXELS:
+        copy()  # A new thread would spend longer on opening PROJ's database.
+    else:
+        # GDAL cannot be interrupted, so it works in a thread that Ctrl-C can leave behind.
+        threading.Thread(target=copy, daemon=True).start()
     # The disk takes the file while GDAL compresses it, so that little is left to wait for at the end.
     while not wait([done], _SYNC_SECONDS).done:
         with suppress(FileNotFoundError):
