@@ -56,10 +56,11 @@ def restore(
     if len(sources) > 1 or names_folder or Path(sources[0]).is_dir():
         if not names_folder:
             batch.check_not_a_file_name(Path(destination))
+        process.claim(one_source=False)
         _restore_many(sources, Path(destination), options)
     else:
         batch.check_not_an_original(sources[0], Path(destination), options["creation_options"])
-        process.claim()
+        process.claim(one_source=True)
         report = pipeline.restore(sources[0], destination, **options)
         if not quiet:
             say(str(report))

@@ -223,7 +223,7 @@ class JPEG2000(Codec):
         luma = blocks @ LUMA if len(bands) == 3 else blocks[..., 0]
         first, second = (sum(np.square(np.diff(luma, n, axis)).mean() for axis in (1, 2)) for n in (1, 2))
         # Rounding alone gives the second differences an energy of 1.
-        sharpness, grey = float((second - 1) / first), not np.ptp(blocks, axis=-1).any()
+        sharpness, grey = float((second - 1) / first), bool((blocks == blocks[..., :1]).all())
         return Loss(bands, gap, sharpness, gain, offset, grey, scaling.neighbour_difference(blocks))
 
     def _first_component(self, window: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ def scene_blocks(windows: Sequence[np.ndarray]) -> np.ndarray:
         tiled = window[: 8 * rows, : 8 * cols].reshape(rows, 8, cols, 8, bands).swapaxes(1, 2)
         blocks.append(tiled.reshape(-1, 8, 8, bands).astype("float32"))
     together = np.concatenate(blocks)
-    return together[np.ptp(together, axis=(1, 2)).any(axis=-1)]
+    return together[(together != together[:, :1, :1]).any(axis=(1, 2, 3))]
 
 
 def neighbour_difference(blocks: np.ndarray) -> float:
