@@ -1,4 +1,4 @@
-"""The pretrained SPIHT model and its guards."""
+"""The pretrained SPIHT models and their guards."""
 
 import numpy as np
 import pytest
@@ -21,15 +21,18 @@ def test_one_model_improves_every_ratio(ratio, depth):
     assert metrics.psnr_b(clean, restored, 32) > metrics.psnr_b(clean, decoded, 32) + 0.5
 
 
-def test_the_command_gives_the_same_result_in_any_chunks(oto, tmp_path):
-    decoded = SPIHT(16).degrade(scene(150, 203))
+def test_best_gains_more_than_fast():
+    decoded = SPIHT(16).degrade(CLEAN)
+    fast, best = (metrics.psnr(CLEAN, oto_tf.restore(decoded, "spiht:16", size)) for size in ("fast", "best"))
+    assert best > fast
+
+
+@pytest.mark.parametrize("size", ["fast", "best"])
+def test_the_command_gives_the_same_result_in_any_chunks(oto, tmp_path, size):
+    decoded, out = SPIHT(16).degrade(scene(150, 203)), tmp_path / "out.tif"
     source = write(tmp_path / "decoded.tif", decoded)
-    assert oto("restore", source, tmp_path / "out.tif", "--codec", "spiht:16", "--chunk", 64).status == 0
-    assert (
-        gap(read(tmp_path / "out.tif"), oto_tf.restore(decoded, "spiht:16"))
-        <= 1
-        < gap(read(tmp_path / "out.tif"), decoded)
-    )
+    assert oto("restore", source, out, "--codec", "spiht:16", "--chunk", 64, "--model", size).status == 0
+    assert gap(read(out), oto_tf.restore(decoded, "spiht:16", size)) <= 1 < gap(read(out), decoded)
 
 
 def test_flat_blocks_stay_as_they_are():
