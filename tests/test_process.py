@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -16,12 +17,13 @@ SETTING = "TF_NUM_INTRAOP_THREADS"
 @pytest.mark.parametrize(
     ("claimed", "threads", "chunks", "own", "expected"),
     [
-        (True, 4, 100, {}, "1"),
-        (False, 4, 100, {}, None),
-        (True, 2, 100, {}, None),
-        (True, 4, 5, {}, None),
-        (True, 4, 100, {SETTING: "3"}, "3"),
-        (True, 4, 100, {"CUDA_VISIBLE_DEVICES": "0"}, None),
+        ("one", 4, 100, {}, "1"),
+        (None, 4, 100, {}, None),
+        ("many", 4, 100, {}, None),
+        ("one", 2, 100, {}, None),
+        ("one", 4, 5, {}, None),
+        ("one", 4, 100, {SETTING: "3"}, "3"),
+        ("one", 4, 100, {"CUDA_VISIBLE_DEVICES": "0"}, None),
     ],
 )
 def test_only_a_process_of_our_own_with_work_for_every_core_limits_tensorflow(
@@ -30,12 +32,14 @@ def test_only_a_process_of_our_own_with_work_for_every_core_limits_tensorflow(
     monkeypatch.setattr(os, "environ", {"CUDA_VISIBLE_DEVICES": ""} | own)
     monkeypatch.setattr(dask.system, "CPU_COUNT", 4)
     monkeypatch.setattr(process, "_claimed", threading.Event())
+    monkeypatch.setattr(process, "_for_one_source", threading.Event())
+    monkeypatch.setattr(gc, "freeze", lambda: None)
     monkeypatch.setattr(process, "start_quietly", lambda: None)
     monkeypatch.delitem(sys.modules, "keras")
     if claimed:
-        process.claim()
+        process.claim(one_source=claimed == "one")
     process.start_backend(threads, chunks)
-    assert os.environ.get(SETTING) == expected
+    assert os.environ.get(SETTING) == expected and gc.isenabled()
 
 
 def test_the_command_gives_the_same_pixels_without_importing_what_it_does_not_need(tmp_path):
