@@ -37,27 +37,20 @@ FORMS: dict[str, dict[str, Any]] = {
 }
 
 
+def conditioned_layers(network: Network) -> list[str]:
+    """The layers that each have a slice of the conditioning's output, in its order."""
+    design = network.architecture
+    depths = zip(("scale0", "scale1", "tail"), (*design.depths, design.tail), strict=True)
+    return ["stem", *(f"{part}_unit{index}" for part, depth in depths for index in range(depth))]
+
+
 def student(shipped: JpegRestorer, changes: dict[str, Any]) -> JpegRestorer:
     network = Network(replace(shipped.network.architecture, **changes), dtype="mixed_bfloat16")
     if "width" not in changes:
         carry_over(shipped.network, network)
-        # The stem and each ResUnit have their own slice of the conditioning's output.
-        names = [
-            [
-                "stem",
-                *(
-                    f"{part}_unit{i}"
-                    for part, n in zip(("scale0", "scale1", "tail"), units, strict=True)
-                    for i in range(n)
-                ),
-            ]
-            for design in (shipped.network.architecture, network.architecture)
-            for units in [(*design.depths, design.tail)]
-        ]
-        kept, film = [names[0].index(name) for name in names[1]], shipped.network.get_layer("film").get_weights()
-        sliced = [
-            w.reshape(*w.shape[:-1], len(names[0]), -1)[..., kept, :].reshape(*w.shape[:-1], -1) for w in film[2:]
-        ]
+        names, film = conditioned_layers(shipped.network), shipped.network.get_layer("film").get_weights()
+        kept = [names.index(name) for name in conditioned_layers(network)]
+        sliced = [w.reshape(*w.shape[:-1], len(names), -1)[..., kept, :].reshape(*w.shape[:-1], -1) for w in film[2:]]
         network.get_layer("film").set_weights([*film[:2], *sliced])
     return JpegRestorer(network, guards=False)
 
