@@ -86,6 +86,7 @@ class View:
         """The (height, width, bands) pixels of a window, with nodata, transparency and NaN masked."""
         spans = [(start + part.start, start + part.stop) for start, part in zip(self.origin, window, strict=True)]
         try:
+            # Threads misread some VRTs: see `handles.borrow`.
             with settings(one_thread=self.dataset.driver == "VRT"):
                 pixels = self.dataset.read(self.indexes, window=tuple(spans), masked=True).transpose(1, 2, 0)
         except GDAL_ERRORS as error:
