@@ -2,7 +2,6 @@
 
 import errno
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -135,8 +134,10 @@ def test_a_write_that_fails_while_compressing(short, tmp_path):
     size = geo.restore(source, out, creation_options={"COMPRESS": "NONE"}).destination.stat().st_size
     out.unlink()
     command = [*OTO, "restore", source, out, "--co", "COMPRESS=NONE"]
-    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size - short,) * 2)  # noqa: E731
-    result = subprocess.run(command, preexec_fn=limit, capture_output=True, text=True)
+    # preexec_fn would fork this process, in which gRPC's fork handlers can abort the child.
+    limit = f"import os, resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, ({size - short},) * 2)"
+    limited = [sys.executable, "-c", f"{limit}; os.execv(sys.argv[1], sys.argv[1:])", *command]
+    result = subprocess.run(limited, capture_output=True, text=True)
     assert result.returncode == 1 and not out.exists()
     assert result.stderr.startswith("Error: Cannot write") and len(result.stderr.splitlines()) == 1
 
