@@ -26,6 +26,12 @@ def source(tmp_path):
     return write(tmp_path / "in.tif", scene(256, 256), **YCBCR | {"blockxsize": 64, "blockysize": 64})
 
 
+def after(setup, command):
+    """The command, after a line of Python. preexec_fn would fork this process, which gRPC's handlers may abort."""
+    script = f"import os, resource, signal, sys; {setup}; os.execv(sys.argv[1], sys.argv[1:])"
+    return [sys.executable, "-c", script, *command]
+
+
 def fails(result, said, destination):
     assert result.status != 0 and not result.out and not destination.exists()
     assert len(result.err.splitlines()) == 1 and said in result.err
@@ -134,10 +140,8 @@ def test_a_write_that_fails_while_compressing(short, tmp_path):
     size = geo.restore(source, out, creation_options={"COMPRESS": "NONE"}).destination.stat().st_size
     out.unlink()
     command = [*OTO, "restore", source, out, "--co", "COMPRESS=NONE"]
-    # preexec_fn would fork this process, in which gRPC's fork handlers can abort the child.
-    limit = f"import os, resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, ({size - short},) * 2)"
-    limited = [sys.executable, "-c", f"{limit}; os.execv(sys.argv[1], sys.argv[1:])", *command]
-    result = subprocess.run(limited, capture_output=True, text=True)
+    limit = f"resource.setrlimit(resource.RLIMIT_FSIZE, ({size - short},) * 2)"
+    result = subprocess.run(after(limit, command), capture_output=True, text=True)
     assert result.returncode == 1 and not out.exists()
     assert result.stderr.startswith("Error: Cannot write") and len(result.stderr.splitlines()) == 1
 
@@ -154,8 +158,8 @@ def test_ctrl_c_then_kill_then_resume(tmp_path):
     plain = {key: value for key, value in os.environ.items() if not key.startswith("TF_")}
     for stop in (signal.SIGINT, signal.SIGKILL):
         command = [*OTO, "restore", source, out, "--chunk", "48", "--resume"]
-        heeds_ctrl_c = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
-        process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=plain, preexec_fn=heeds_ctrl_c)
+        heeds_ctrl_c = "signal.signal(signal.SIGINT, signal.default_int_handler)"
+        process = subprocess.Popen(after(heeds_ctrl_c, command), stderr=subprocess.PIPE, text=True, env=plain)
         while process.poll() is None and not (log.exists() and log.read_text().count(".") > done + 3):
             time.sleep(0.005)
         process.send_signal(stop)
