@@ -46,7 +46,7 @@ class Services:
 
     @cached_property
     def scheduler(self) -> str:
-        from oto_tf.geo.cluster import local_cluster
+        from oto_tf.geo.run.cluster import local_cluster
 
         return self.stack.enter_context(local_cluster(2, 1)).scheduler_address
 

@@ -20,7 +20,7 @@ import tensorflow as tf
 
 import oto_tf
 from oto_tf import metrics
-from oto_tf.layers.conditioning import ModulatedConv2D
+from oto_tf.blocks.conditioning import ModulatedConv2D
 from oto_tf.networks import Network
 from oto_tf.restorers import JpegRestorer
 from oto_tf.training.optimisers import Muon

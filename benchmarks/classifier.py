@@ -19,8 +19,8 @@ from safetensors.numpy import load_file
 import oto_tf
 from oto_tf.backend import start_quietly
 from oto_tf.codecs import parse
+from oto_tf.inference.models import SIZES, pretrained_names
 from oto_tf.metrics import psnr
-from oto_tf.models import SIZES, pretrained_names
 
 TILE = 256
 CODECS = ("jpeg:10", "jpeg:30", "jpeg:75", "jpeg2000:80", "jpeg2000:20", "spiht:32", "spiht:16")

@@ -11,7 +11,7 @@ import numpy as np
 from harm_matrix import Row, gains, jp2, read
 from rasterio.errors import NotGeoreferencedWarning
 
-from oto_tf.geo.folders import find_rasters
+from oto_tf.geo.read.folders import find_rasters
 
 
 def main() -> None:

@@ -58,7 +58,7 @@ def memory(data: Path, work: Path, gigapixels: float) -> None:
     """Restores into Zarr on two worker processes of one thread, and watches them."""
     from distributed import Client
 
-    from oto_tf.geo.cluster import local_cluster
+    from oto_tf.geo.run.cluster import local_cluster
 
     path, store, done, samples = mosaic(data, work, gigapixels), work / "out.zarr", threading.Event(), []
     with local_cluster(2, 1) as cluster, Client(cluster) as client:
@@ -90,8 +90,8 @@ def costs(data: Path, work: Path, _: float) -> None:
     import zarr
     from distributed import Client
 
-    from oto_tf.geo import cluster
-    from oto_tf.geo.source import RestoredSource
+    from oto_tf.geo.run import cluster
+    from oto_tf.geo.run.source import RestoredSource
     from oto_tf.geometry import Box
 
     def per_megapixel(label: str, action: Callable[[Box], Any], boxes: list[Box]) -> None:
@@ -111,7 +111,7 @@ def costs(data: Path, work: Path, _: float) -> None:
     per_megapixel("Decoding", fast.raster.read, boxes)
     per_megapixel("Decoding and restoring, fast", fast.read, boxes)
     per_megapixel("Decoding and restoring, best", best.read, list(Box(0, 0, 1024, 1536).tiles(512, 512)))
-    from oto_tf.geo.zarr_output import compressors
+    from oto_tf.geo.write.zarr import compressors
 
     pixels = fast.read(boxes[0]).pixels.transpose(2, 0, 1)
     array = zarr.create_array(

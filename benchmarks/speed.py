@@ -20,7 +20,7 @@ from cases import DECODING, JPEG2000, SMALL, TILED, Bench, Services, oto, own_pr
 
 import oto_tf
 from oto_tf.backend import start_quietly
-from oto_tf.geo.process import NOT_NEEDED
+from oto_tf.geo.run.process import NOT_NEEDED
 
 NETWORKS = {"jpeg-fast": 2048, "jpeg-best": 1024, "jpeg2000-fast": 2048}
 _LEAN_IMPORT = f"import sys; sys.modules.update(dict.fromkeys({NOT_NEEDED})); import tensorflow"

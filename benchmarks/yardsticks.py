@@ -11,8 +11,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from oto_tf import models
-from oto_tf.engine import TensorFlowEngine
+from oto_tf.inference import models
+from oto_tf.inference.engines.local import TensorFlowEngine
 
 _MATRIX = 4096
 

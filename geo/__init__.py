@@ -13,7 +13,7 @@ import wrapt
 if TYPE_CHECKING:
     from .chipping import Chip, Chips, chips
     from .lazy.files import open
-    from .pipeline import Report, restore
+    from .restoring import Report, restore
     from .training import train
 
 __all__ = ["Chip", "Chips", "Report", "chips", "open", "restore", "train"]
@@ -24,7 +24,7 @@ __getattr__, __dir__, _ = lazy_loader.attach(
     submod_attrs={
         "chipping": ["Chip", "Chips", "chips"],
         "lazy.files": ["open"],
-        "pipeline": ["Report", "restore"],
+        "restoring": ["Report", "restore"],
         "training": ["train"],
     },
 )

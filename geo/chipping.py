@@ -17,16 +17,16 @@ from affine import Affine
 from oto_tf.backend import start_quietly
 from oto_tf.codecs import Codec
 from oto_tf.errors import ArgumentError
-from oto_tf.geometry import Box
 
-from .area import Area
+from ..geometry import Box
 from .errors import AreaError
 from .lazy.files import read_restored, side_for
-from .lazy.rewinding import in_any_order
 from .limits import MAX_CHUNK
-from .raster import Raster
-from .source import RestoredSource
-from .vectors import frame_of, in_pixels, read_features
+from .read.area import Area
+from .read.random_access import in_any_order
+from .read.raster import Raster
+from .read.vectors import frame_of, in_pixels, read_features
+from .run.source import RestoredSource
 
 _MAX_CHIPS = 50_000_000
 _GROUPS_AHEAD = 3

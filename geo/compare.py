@@ -14,9 +14,9 @@ from PIL import Image
 from oto_tf.metrics import WINDOW, Scorer, Window, psnr
 
 from .errors import DestinationError
+from .read.aligned import Source, View, open_views
 from .redaction import redact
 from .scores import TITLES, Change
-from .views import Source, View, open_views
 
 _CROP = 128
 _CROPS = 6

@@ -9,8 +9,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from oto_tf.metrics import psnr
 
-from .pipeline import restore
-from .raster import Raster
+from .read.raster import Raster
+from .restoring import restore
 
 _CROP, _ZOOM, _CAPTION, _GUTTER = np.s_[262:358, 76:172], 4, 32, 8
 

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from oto_tf import codecs, metrics
-from oto_tf.arrays import restore
 from oto_tf.errors import ArgumentError
-from oto_tf.geometry import Box, round_up
-from oto_tf.models import Model, choose
+from oto_tf.inference.arrays import restore
+from oto_tf.inference.models import Model, choose
 
-from .folders import find_rasters, name_within
+from ..geometry import Box, round_up
+from .read.aligned import Source, View, open_views
+from .read.folders import find_rasters, name_within
 from .scores import Change
-from .views import Source, View, open_views
 
 _PIECE = 2048  # A larger image is coded in pieces. It is a multiple of the scorer's window and of every block size.
 _CONTEXT = 64  # What a piece needs beyond the model's halo, for the codec's filters, the mask's fill and SSIM.

@@ -14,11 +14,11 @@ from oto_tf import training
 from oto_tf.codecs import Codec, Unknown, parse
 from oto_tf.errors import ArgumentError
 
-from .access import is_vrt, settings
-from .handles import cache_of
-from .mosaic import find_regions
-from .raster import Raster
-from .training_files import CLEAN, DEGRADED, FileImage, clean_images, holds_pairs, paired_images
+from .read.access import is_vrt, settings
+from .read.handles import cache_of
+from .read.mosaic import find_regions
+from .read.raster import Raster
+from .read.training_files import CLEAN, DEGRADED, FileImage, clean_images, holds_pairs, paired_images
 
 if TYPE_CHECKING:
     from oto_tf.restorers import Restorer

@@ -9,8 +9,8 @@ import lazy_loader
 
 if TYPE_CHECKING:
     from . import codecs, layers, metrics
-    from .arrays import restore
     from .errors import OtoError
+    from .inference.arrays import restore
     from .networks import ARCNN, OTO
     from .saving import load
     from .serving.exporting import export
@@ -23,7 +23,7 @@ __getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
     submodules=["codecs", "geo", "layers", "metrics", "serving"],
     submod_attrs={
-        "arrays": ["restore"],
+        "inference.arrays": ["restore"],
         "errors": ["OtoError"],
         "networks": ["ARCNN", "OTO"],
         "saving": ["load"],

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import ops
 
-from .arrays import as_image, check_values
+from .blocks.fusion import Fusion
 from .codecs import JPEG, Codec, parse
 from .codecs.base import Pass
 from .errors import ArgumentError
-from .layers.fusion import Fusion
+from .inference.arrays import as_image, check_values
 from .networks import Network
 from .restorers import Restorer
 from .saving import as_restorer, load

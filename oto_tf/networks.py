@@ -8,12 +8,12 @@ from typing import Any
 import keras
 
 from .architecture import ARCNN_HEAD_KERNEL, ARCNN_LAYERS, Architecture
+from .blocks.base import Tensor, register
+from .blocks.conditioning import Conditioning, ModulatedConv2D
+from .blocks.fusion import Fusion
+from .blocks.reshaping import CropLike, DepthToSpace, PadToMultiple, SpaceToDepth
+from .blocks.units import CnnUnit, DenseUnit, ResUnit
 from .card import ModelCard
-from .layers.base import Tensor, register
-from .layers.conditioning import Conditioning, ModulatedConv2D
-from .layers.fusion import Fusion
-from .layers.reshaping import CropLike, DepthToSpace, PadToMultiple, SpaceToDepth
-from .layers.units import CnnUnit, DenseUnit, ResUnit
 
 
 @register

@@ -17,7 +17,7 @@ import keras
 from . import layers  # noqa: F401
 from .card import read_config
 from .errors import OtoError
-from .models import locate
+from .inference.models import locate
 from .networks import Network
 from .restorers import BlindRestorer, Restorer
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oto_tf.codecs import JPEG
-from oto_tf.geo.plan import Plan
+from oto_tf.geo.run.plan import Plan
 from oto_tf.geometry import Box, sample_boxes
-from oto_tf.restoring import Restoration
+from oto_tf.inference.restoration import Restoration
 
 FRAME = Box(-40, -40, 400, 400)
 origins = st.tuples(st.integers(-50, 50), st.integers(-50, 50))

@@ -10,7 +10,7 @@ from scenes import gap, read, scene
 
 import oto_tf
 from oto_tf import geo
-from oto_tf.geo import journal
+from oto_tf.geo.run import journal
 
 V1 = Path(__file__).parent / "stored/v1"
 

@@ -26,9 +26,9 @@ def info(
     """
     from dataclasses import asdict
 
-    from ..destination import Space
-    from ..job import Job
-    from ..wording import summarise
+    from ..run.job import Job
+    from ..run.summary import summarise
+    from ..write.destination import Space
 
     job = Job(source, model, codec, aoi)
     raster, chunks = job.raster, list(job.chunks())
@@ -57,7 +57,7 @@ def info(
 def _lines(facts: dict[str, Any]) -> list[str]:
     from rich.filesize import decimal
 
-    from ..wording import counted
+    from ..run.summary import counted
 
     rows = [
         ("Source", facts["source"]),

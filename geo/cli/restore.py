@@ -28,9 +28,13 @@ def restore(
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only errors.")] = False,
 ) -> None:
     """Restore rasters into lossless Cloud Optimized GeoTIFFs."""
-    from oto_tf import codecs, models
+    from oto_tf import codecs
+    from oto_tf.inference import models
 
-    from .. import batch, pipeline, process, zarr_output
+    from .. import restoring as pipeline
+    from ..batch import pairing as batch
+    from ..run import process
+    from ..write import zarr as zarr_output
 
     if "" in (*sources, destination):
         raise ArgumentError("A file's name is empty.")
@@ -68,8 +72,9 @@ def restore(
 
 def _restore_many(sources: list[str], folder: Path, options: dict[str, Any]) -> None:
     """One failure does not stop the others; the summary lists them all."""
-    from .. import batch, many
-    from ..wording import counted
+    from ..batch import pairing as batch
+    from ..batch import running as many
+    from ..run.summary import counted
 
     pairs = batch.pair_up(sources, folder)
     keeps_results = options["resume"] and not options["overwrite"]

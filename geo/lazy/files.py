@@ -11,17 +11,18 @@ import xarray
 from dask.base import tokenize
 
 from oto_tf.codecs import JPEG
-from oto_tf.geometry import Box
-from oto_tf.models import Model, choose
-from oto_tf.restoring import chunk_side
+from oto_tf.inference.models import Model, choose
+from oto_tf.inference.restoration import chunk_side
 
-from .. import handles, workers
+from ...geometry import Box
 from ..errors import SourceError
-from ..plan import Plan
-from ..raster import SWATH, Block, Raster, stamp_of
-from ..source import RestoredSource
+from ..read import handles
+from ..read.random_access import in_any_order
+from ..read.raster import SWATH, Block, Raster, stamp_of
+from ..run import workers
+from ..run.plan import Plan
+from ..run.source import RestoredSource
 from .labels import label
-from .rewinding import in_any_order
 
 _DEFAULT_SIDE = 1024
 

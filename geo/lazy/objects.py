@@ -11,17 +11,17 @@ from rioxarray.exceptions import MissingSpatialDimensionError
 
 from oto_tf.codecs import Codec, parse
 from oto_tf.errors import ArgumentError
-from oto_tf.geometry import Box
-from oto_tf.models import Model, resolve
+from oto_tf.inference.models import Model, resolve
 
+from ...geometry import Box
 from ..errors import SourceError
-from ..mosaic import find_regions
-from ..plan import Plan
-from ..raster import SWATH, Raster
-from ..source import RestoredSource
+from ..read.mosaic import find_regions
+from ..read.random_access import in_any_order
+from ..read.raster import SWATH, Raster
+from ..run.plan import Plan
+from ..run.source import RestoredSource
 from . import own_values
 from .files import Pixels, side_for
-from .rewinding import in_any_order
 from .tracing import MismatchError, has_nodata_of, placement_on, trace
 
 _BAND_NAMES = ("band", "bands", "channel", "channels", "rgb", "variable")

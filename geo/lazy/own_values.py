@@ -11,19 +11,19 @@ import xarray
 from dask.base import tokenize
 from rasterio.enums import ColorInterp
 
-from oto_tf.arrays import check_values, whole_samples
 from oto_tf.codecs import JPEG, Codec
 from oto_tf.codecs.jpeg_forensics import SAMPLE_GRID, find_jpeg
-from oto_tf.coverage import why_unfit
-from oto_tf.geometry import Box, Point, sample_boxes
-from oto_tf.models import Model, choose
-from oto_tf.restoring import Restoration
+from oto_tf.inference.applicability import why_unfit
+from oto_tf.inference.arrays import check_values, whole_samples
+from oto_tf.inference.models import Model, choose
+from oto_tf.inference.restoration import Restoration
 
-from .. import workers
-from ..inspection import Finding
-from ..plan import Plan
-from ..raster import SWATH, Block, Raster
-from ..source import restore_file
+from ...geometry import Box, Point, sample_boxes
+from ..detect.decision import Finding
+from ..read.raster import SWATH, Block, Raster
+from ..run import workers
+from ..run.plan import Plan
+from ..run.source import restore_file
 from .tracing import Placement
 
 

@@ -14,12 +14,12 @@ import xarray
 from dask.base import tokenize
 
 from oto_tf.errors import ArgumentError
-from oto_tf.geometry import Box
 
-from ..access import no_georeferencing_warning
-from ..raster import Raster
+from ...geometry import Box
+from ..read.access import no_georeferencing_warning
+from ..read.raster import Raster
 from ..redaction import redact
-from ..source import RestoredSource, off_nodata
+from ..run.source import RestoredSource, off_nodata
 from .files import chunk_shape, identity_of, read_restored, read_stored
 
 _SAMPLE_SIDE = 64

@@ -2,12 +2,12 @@
 
 import importlib
 
-from .conditioning import Conditioning, ModulatedConv2D
-from .fusion import Fusion, Scale
-from .quantisation import ClipToInterval
-from .reshaping import CropLike, DepthToSpace, PadToMultiple, SpaceToDepth
+from ..blocks.conditioning import Conditioning, ModulatedConv2D
+from ..blocks.fusion import Fusion, Scale
+from ..blocks.quantisation import ClipToInterval
+from ..blocks.reshaping import CropLike, DepthToSpace, PadToMultiple, SpaceToDepth
+from ..blocks.units import CnnUnit, DenseUnit, ResUnit
 from .restoration import Restore
-from .units import CnnUnit, DenseUnit, ResUnit
 
 __all__ = [
     "ClipToInterval",
@@ -28,4 +28,4 @@ __all__ = [
 # The models are made of the layers above, so they come last.
 importlib.import_module("oto_tf.networks")
 importlib.import_module("oto_tf.restorers")
-importlib.import_module("oto_tf.keras_metrics")
+importlib.import_module("oto_tf.metrics.keras_metrics")

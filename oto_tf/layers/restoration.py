@@ -10,16 +10,16 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..arrays import as_image, check_values
+from ..blocks.base import Shape, Tensor, register
 from ..codecs import Codec, Unknown, parse
 from ..codecs.base import Pass
-from ..coverage import why_unfit
 from ..errors import ArgumentError
 from ..geometry import Box, sample_boxes
-from ..models import LocalModel, choose
-from ..refusal import refuse_if
-from ..restoring import Restoration
-from .base import Shape, Tensor, register
+from ..inference.applicability import why_unfit
+from ..inference.arrays import as_image, check_values
+from ..inference.models import LocalModel, choose
+from ..inference.restoration import Restoration
+from .refusal import refuse_if
 
 _MAX_MEASURED_WINDOWS = 64
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import keras
 from keras import ops
 
+from ..blocks.base import Tensor
+from ..blocks.reshaping import crop_like, pad_to_multiple
 from ..card import ModelCard
 from ..errors import ArgumentError
 from ..geometry import round_up
-from ..layers.base import Tensor
-from ..layers.reshaping import crop_like, pad_to_multiple
 
 if TYPE_CHECKING:
     from ..networks import Network

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from keras import ops
 
+from ..blocks.base import Tensor, register
 from ..codecs.transforms import TO_YCC
 from ..errors import ArgumentError
-from ..layers.base import Tensor, register
 from .base import Restorer
 
 

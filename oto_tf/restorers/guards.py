@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from ..layers.base import Tensor
+from ..blocks.base import Tensor
 
 REACH = 8
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from keras import ops
 
+from ..blocks.base import Tensor, register
+from ..blocks.quantisation import ClipToInterval
+from ..blocks.reshaping import mix_bands
 from ..codecs.jpeg import FULL_STEP, MODE_FLAGS, USELESS_STEP
 from ..codecs.transforms import FROM_YCC, TO_YCC
-from ..layers.base import Tensor, register
-from ..layers.quantisation import ClipToInterval
-from ..layers.reshaping import mix_bands
 from . import guards
 from .base import Restorer
 

@@ -6,9 +6,9 @@ from typing import ClassVar
 import numpy as np
 from keras import ops
 
+from ..blocks.base import Tensor, register
+from ..blocks.reshaping import mix_bands
 from ..codecs.transforms import FROM_YCC, TO_YCC
-from ..layers.base import Tensor, register
-from ..layers.reshaping import mix_bands
 from . import guards
 from .base import Restorer
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 from keras import ops
 
+from ..blocks.base import Tensor, register
 from ..errors import ArgumentError
-from ..layers.base import Tensor, register
 from .base import Restorer
 from .positions import block_positions
 

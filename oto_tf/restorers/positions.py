@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from keras import ops
 
-from ..layers.base import Tensor
+from ..blocks.base import Tensor
 
 POSITION_BANDS = 4
 

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from keras import ops
 
+from ..blocks.base import Tensor, register
 from ..codecs.spiht import FINEST_RATIO
-from ..layers.base import Tensor, register
 from .base import Restorer
 from .positions import POSITION_BANDS, block_positions
 

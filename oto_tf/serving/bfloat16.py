@@ -9,7 +9,7 @@ import math
 
 import tensorflow as tf
 
-from ..layers.base import Tensor
+from ..blocks.base import Tensor
 from .checks import after
 
 _FEATURES, _KERNEL = (1, 64, 64, 32), (3, 3, 32, 32)

@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from ..layers.base import Tensor
-from .contract import MAX_PIXELS, MAX_SIDE
+from ..blocks.base import Tensor
+from ..inference.engines.served.contract import MAX_PIXELS, MAX_SIDE
 
 
 def after(value: Tensor, condition: Tensor, message: str, received: Tensor = None) -> Tensor:

@@ -16,11 +16,11 @@ from PIL import Image
 from .. import __version__
 from ..backend import start_quietly
 from ..errors import ArgumentError, OtoError
-from ..models import LocalModel, pretrained_names, resolve
-from ..restoring import chunk_side
-from . import contract
-from .contract import Manifest
-from .messages import write_log, write_request
+from ..inference.engines.served import contract
+from ..inference.engines.served.contract import Manifest
+from ..inference.engines.served.messages import write_log, write_request
+from ..inference.models import LocalModel, pretrained_names, resolve
+from ..inference.restoration import chunk_side
 
 if TYPE_CHECKING:
     from ..restorers import Restorer

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from ..blocks.base import Tensor
 from ..codecs.jpeg import MODES
 from ..codecs.transforms import ZIGZAG
-from ..layers.base import Tensor
 from .checks import after, check_size
 
 MAX_FILE_BYTES = 256_000_000

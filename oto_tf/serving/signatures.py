@@ -6,13 +6,13 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..blocks.base import Tensor
 from ..codecs.jpeg import MODE_FLAGS, MODES, USELESS_STEP
-from ..coverage import finest_jpeg_step
-from ..layers.base import Tensor
-from . import contract
+from ..inference.applicability import finest_jpeg_step
+from ..inference.engines.served import contract
+from ..inference.engines.served.contract import MAX_PIXELS, Manifest
 from .bfloat16 import Bfloat16Gate
 from .checks import after, check_size
-from .contract import MAX_PIXELS, Manifest
 from .jpeg_file import decode_jpeg
 from .tiles import TiledRestorer, trace
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..blocks.base import Tensor
 from ..errors import ArgumentError
 from ..geometry import round_up
-from ..layers.base import Tensor
 from ..restorers import Restorer
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from ..engine import JaxEngine, TensorFlowEngine
 from ..errors import ArgumentError
+from ..inference.engines.local import JaxEngine, TensorFlowEngine
 from .batches import Batch
 from .objective import Objective
 from .optimisers import ScheduledOptimizer

@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 from keras import ops
 
+from ..blocks.base import Tensor
 from ..codecs.jpeg import MODE_FLAGS, MODES
 from ..codecs.transforms import FROM_YCC, TO_YCC, jpeg_decoder
-from ..layers.base import Tensor
 
 _HALVED = np.array([flags[:2] for flags in MODE_FLAGS.values()], "int32")
 _TO_PLANES = np.array([np.eye(3) if mode == "rgb" else TO_YCC for mode in MODES], "float32")

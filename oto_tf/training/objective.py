@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import keras
 from keras import ops
 
-from ..layers.base import Tensor
+from ..blocks.base import Tensor
 from ..restorers import Restorer
 from .examples import FIXED_POINT
 from .jpeg_simulation import simulate_jpeg

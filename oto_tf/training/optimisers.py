@@ -13,7 +13,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..layers.base import Tensor
+from ..blocks.base import Tensor
 
 _LARGEST_NORM = 1.0
 

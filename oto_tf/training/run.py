@@ -11,9 +11,9 @@ import keras
 import numpy as np
 
 from ..codecs import JPEG, Codec
-from ..coverage import HARMFUL_GAIN
 from ..errors import ArgumentError, OtoError
-from ..models import SIZES, choose, locate, resolve
+from ..inference.applicability import HARMFUL_GAIN
+from ..inference.models import SIZES, choose, locate, resolve
 from ..restorers import Restorer
 from ..saving import as_restorer, load, to_bytes
 from .batches import Batch, Batches, validation_batch

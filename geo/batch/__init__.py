@@ -1,0 +1,1 @@
+"""Restoring many files into a folder."""

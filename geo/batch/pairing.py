@@ -1,0 +1,71 @@
+"""Several sources into one folder, and the slips that a shell's wildcard invites."""
+
+import os
+import posixpath
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ..detect.decision import MODEL_TAG
+from ..detect.headers import detect
+from ..errors import DestinationError, SourceError
+from ..read.access import is_vrt, open_raster
+from ..read.folders import find_rasters
+from ..redaction import public_name
+from ..write.destination import check_not_a_source
+
+
+def pair_up(sources: Sequence[str], folder: Path) -> list[tuple[str, Path]]:
+    """Each raster with its destination: its name with .tif, under the subfolders that it had in a source folder.
+
+    Files that differ only in their suffix keep it, as in `scene.jp2.tif`.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise DestinationError(f"{folder} is a file, but several sources need a folder as their destination.")
+    names = {file: name for source in sources for file, name in _named(source, folder.resolve())}
+    stems = Counter(name.with_suffix("") for name in names.values())
+    pairs: dict[Path, str] = {}
+    for file, name in names.items():
+        if name.suffix.lower() not in (".tif", ".tiff"):
+            name = name.with_suffix(".tif" if stems[name.with_suffix("")] == 1 else f"{name.suffix}.tif")
+        if (first := pairs.setdefault(folder / name, file)) != file:
+            raise DestinationError(f"{first} and {file} would both be written to {folder / name}. Rename one.")
+    everything = set(map(os.path.realpath, names))
+    if clash := next((target for target in pairs if os.path.realpath(target) in everything), None):
+        raise DestinationError(f"{clash} is one of the sources. Choose another destination.")
+    return [(file, target) for target, file in pairs.items()]
+
+
+def check_not_a_file_name(folder: Path) -> None:
+    """Refuses to make a folder of what was meant to be one mosaic."""
+    if folder.suffix.lower() in (".tif", ".tiff", ".vrt", ".zarr") and not folder.exists():
+        raise DestinationError(
+            f"Each source gets its own file, so the destination is a folder. Received: {folder}. "
+            "For one mosaic, join the sources with gdalbuildvrt and restore the VRT."
+        )
+
+
+def check_not_an_original(source: str, destination: Path, creation_options: Mapping[str, str]) -> None:
+    """Refuses to replace what needs restoring, as after `oto restore *.tif` or with two folders swapped."""
+    # Restoring has a plainer message for the source itself, and for a part of a VRT.
+    if not destination.is_file() or is_vrt(source):
+        return
+    check_not_a_source(destination, [source])
+    if ("COMPRESS", "JPEG") in ((key.upper(), value.upper()) for key, value in creation_options.items()):
+        return  # An earlier result would look the same.
+    with suppress(SourceError), open_raster(destination) as dataset:
+        if MODEL_TAG not in dataset.tags() and detect(dataset).codec:
+            raise DestinationError(
+                f"{destination} is compressed imagery, so it looks like a source. Check that the destination comes "
+                "last, or delete this file if it is to be replaced."
+            )
+
+
+def _named(source: str, results: Path) -> list[tuple[str, Path]]:
+    if not Path(source).is_dir():
+        return [(source, Path(posixpath.basename(public_name(source).replace(os.sep, "/")) or "raster"))]
+    files = find_rasters(source)
+    if Path(source).resolve() in results.parents:
+        files = [file for file in files if results not in file.resolve().parents]
+    return [(str(file), file.relative_to(source)) for file in files]

@@ -1,0 +1,70 @@
+"""Restoring many files. Small ones go side by side, because one alone cannot keep the cores busy."""
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from oto_tf.errors import OtoError
+from oto_tf.inference.restoration import chunk_side, chunk_threads
+
+from .. import restoring as pipeline
+from ..read.raster import Raster
+from ..run.scheduling import default_threads
+from .pairing import check_not_an_original
+
+Pair = tuple[str, Path]
+Result = pipeline.Report | OtoError | OSError
+
+_SMALL_SIDE, _SMALL_PIXEL_BYTES = 1024, 8
+
+
+def restore_all(pairs: Sequence[Pair], options: Mapping[str, Any]) -> Generator[tuple[str, Result], None, None]:
+    """Each source with its report, or its failure, which does not stop the others."""
+    waiting = iter(pairs)
+    for pair in waiting:
+        yield pair[0], (result := _restore(pair, options))
+        # Starting TensorFlow silences standard error for a while, so one file does that alone.
+        if isinstance(result, pipeline.Report) and result.restored and not options["scheduler"]:
+            break
+    if rest := list(waiting):
+        yield from _small_first(rest, options)
+
+
+def _small_first(pairs: Sequence[Pair], options: Mapping[str, Any]) -> Iterator[tuple[str, Result]]:
+    models = [] if isinstance(options["model"], str) else [options["model"]]
+    side = min([options["chunk"] or _SMALL_SIDE, _SMALL_SIDE, *map(chunk_side, models)])
+    attempt = partial(_restore_if_small, options={**options, "workers": 1, "progress": False}, side=side)
+    large = []
+    # With one thread to spare, no core idles while a result goes to the disk.
+    with chunk_threads(options["workers"] or default_threads(models) + 1, models) as pool:
+        try:
+            for pair, result in zip(pairs, pool.map(attempt, pairs), strict=True):
+                if result is None:
+                    large.append(pair)
+                else:
+                    yield pair[0], result
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+    for pair in large:
+        yield pair[0], _restore(pair, options)
+
+
+def _restore_if_small(pair: Pair, options: Mapping[str, Any], side: int) -> Result | None:
+    """A file is small if it needs no more memory than a chunk does."""
+    with suppress(OtoError, OSError):
+        raster = Raster.open(pair[0])
+        if raster.extent.area * max(raster.pixel_bytes, _SMALL_PIXEL_BYTES) > side**2 * _SMALL_PIXEL_BYTES:
+            return None
+    return _restore(pair, options)
+
+
+def _restore(pair: Pair, options: Mapping[str, Any]) -> Result:
+    source, target = pair
+    try:
+        check_not_an_original(source, target, options["creation_options"])
+        target.parent.mkdir(parents=True, exist_ok=True)
+        return pipeline.restore(source, target, **options)
+    except (OtoError, OSError) as error:
+        return error

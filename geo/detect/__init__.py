@@ -1,0 +1,1 @@
+"""Finding how each region of a source was compressed, and deciding what to do with it."""

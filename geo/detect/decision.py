@@ -1,0 +1,118 @@
+"""Deciding, once for each file, whether and how it is restored."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from rasterio.enums import ColorInterp
+
+from oto_tf.codecs import JPEG, Codec, Unknown, parse
+from oto_tf.codecs.jpeg_forensics import FINE_QUALITY, HIGHEST_QUALITY, SAMPLE_GRID, find_jpeg
+from oto_tf.errors import ArgumentError
+from oto_tf.inference.applicability import why_unfit
+from oto_tf.inference.arrays import check_values, whole_samples
+from oto_tf.inference.models import Model, choose
+from oto_tf.inference.restoration import Restoration
+
+from ...geometry import Box, Point, sample_boxes
+from ..errors import SourceError
+from ..read.raster import Raster
+from .headers import Evidence, detect
+
+MODEL_TAG = "OTO_MODEL"
+_DETECTABLE = ("jpeg", "jpeg2000")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What is done with one file.
+
+    Attributes:
+        codec: How it was compressed, measured; None if no lossy codec was found.
+        basis: What shows that: "header", "pixels", "given" or "model".
+        restoration: How it is restored; None if it is left as it is.
+        reason: Why it is left as it is, as a clause.
+        lossless_parts: Parts that are left as they are in any case.
+    """
+
+    codec: Codec | None = None
+    basis: str | None = None
+    restoration: Restoration | None = None
+    reason: str | None = None
+    lossless_parts: tuple[Box, ...] = ()
+
+
+def examine(raster: Raster, given: Codec | None, model: Model | str) -> Finding:
+    """Finds a file's codec and measures it. The result depends on nothing but the arguments, so workers agree."""
+    if ColorInterp.palette in raster.colours:
+        return Finding(reason="its values are the indexes of a palette")
+    if not raster.image_bands or raster.dtype.kind == "c":
+        return Finding(reason="it holds no imagery that a model could take")
+    with raster.dataset() as dataset:
+        evidence, restored_before = detect(dataset), MODEL_TAG in dataset.tags()
+    if given is not None:
+        same = evidence if evidence.codec else _from_pixels(raster)
+        origin = same.origin if same.codec and same.codec.kind == given.kind else (0, 0)
+        return _measured(raster, Evidence(given, origin), "given", model)
+    if evidence.codec:
+        return _measured(raster, evidence, "header", model)
+    trained_for = None if restored_before else _undetectable_codec(model)
+    if evidence.reason and not (evidence.is_other_codec and isinstance(trained_for, Unknown)):
+        return Finding(reason=evidence.reason)
+    if trained_for:
+        return _measured(raster, Evidence(trained_for), "model", model)
+    # Our tag outlives a later trip through JPEG. Fine steps do not prove one, as a gentle restoration may keep them.
+    if (evidence := _from_pixels(raster, FINE_QUALITY - 1 if restored_before else HIGHEST_QUALITY)).codec:
+        return _measured(raster, evidence, "pixels", model)
+    if restored_before:
+        return Finding(reason="it is already restored")
+    return Finding(reason="it is not lossy-compressed, and its pixels show no JPEG damage")
+
+
+def _undetectable_codec(model: Model | str) -> Codec | None:
+    """The codec that a user's model was trained for, if no file could show it."""
+    spec = None if isinstance(model, str) else model.card.provenance.get("codec")
+    return parse(spec) if spec and parse(spec).kind not in _DETECTABLE else None
+
+
+def _from_pixels(raster: Raster, highest_quality: int = HIGHEST_QUALITY) -> Evidence:
+    found = find_jpeg(_samples(raster, SAMPLE_GRID, (0, 0))) if raster.dtype == np.uint8 else None
+    return Evidence(*found) if found and (found[0].quality or 0) <= highest_quality else Evidence()
+
+
+def _measured(raster: Raster, evidence: Evidence, basis: str, model: Model | str) -> Finding:
+    codec = evidence.codec
+    assert codec is not None
+    # An 8-bit JPEG's header says all, and sampling a .jpg would mean decoding it twice.
+    if not (basis == "header" and isinstance(codec, JPEG) and codec.bits == 8):
+        samples = _samples(raster, codec.grid, evidence.origin)
+        try:
+            for sample in samples:
+                check_values(sample, codec)
+        except ArgumentError as error:
+            raise SourceError(f"{raster.label} cannot be {codec}. {error}") from None
+        codec = codec.measure(samples)
+    if reason := codec.why_untouched():
+        return Finding(codec, basis, reason=reason)
+    # A codec that stands for a whole range is refused here, before any work.
+    codec.passes(len(raster.image_bands), raster.dtype)
+    chosen = choose(model, codec)
+    if reason := why_unfit(chosen.card, codec, len(raster.image_bands), raster.dtype):
+        return Finding(codec, basis, reason=reason)
+    restoration = Restoration(codec, chosen, raster.extent, evidence.origin, raster.may_be_masked)
+    return Finding(codec, basis, restoration, lossless_parts=evidence.lossless_parts)
+
+
+def _samples(raster: Raster, grid: int, origin: Point) -> list[np.ndarray]:
+    """A fixed and bounded set of windows. Where all are empty, it looks closer for the part that has data."""
+    extent = raster.extent
+    for parts in (1, 4) if raster.may_be_masked and not raster.sequential else (1,):
+        cells = extent.tiles(*(max(math.ceil(length / parts), 1024) for length in extent.shape))
+        windows = []
+        for cell in cells:
+            windows += [raster.image_of(raster.read(box)) for box in sample_boxes(cell, grid, origin)]
+            if len(samples := whole_samples(windows)) >= 16:
+                break
+        if samples:
+            break
+    return samples

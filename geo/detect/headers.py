@@ -1,0 +1,158 @@
+"""What a file's own headers say about how it was compressed. Quality tags are never trusted."""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from rasterio.enums import ColorInterp
+from rasterio.io import DatasetReader
+
+from oto_tf.codecs import JPEG, Codec
+
+from ...geometry import Box, Point
+from ..errors import SourceError
+from ..read.access import is_virtual, likely_faults, open_bytes
+from . import jpeg2000_header, jpeg_header, nitf
+from .jpeg_header import JpegHeader, JpegHeaderError
+from .tile_stores import read_tile_store
+
+_RGB = {ColorInterp.red, ColorInterp.green, ColorInterp.blue}
+# The rare 4:4:0, 4:1:1 and 4:1:0 take the mode that leaves as many chroma samples, or the nearest to it.
+_SUBSAMPLINGS: dict[Any, str] = {
+    (1, 1): "444",
+    (2, 1): "422",
+    (1, 2): "422",
+    (2, 2): "420",
+    (4, 1): "420",
+    (4, 2): "420",
+}
+_LOSSY_FORMATS = ("ECW", "MrSID", "AVIF", "HEIF")
+_SAMPLED_BLOCKS, _PIXELS_A_SAMPLE = 8, 2**16
+_NITF_SEARCH = 2**20
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A codec that the headers prove, a reason to leave the file alone, or neither if they show no loss.
+
+    Attributes:
+        codec: The codec, not yet measured.
+        origin: A corner of its block grid.
+        reason: Why nothing can be restored, as a clause.
+        lossless_parts: Tiles that are stored in another way, and pass through.
+        is_other_codec: Whether the reason is a lossy codec that only a user's model of pairs could restore.
+    """
+
+    codec: Codec | None = None
+    origin: Point = (0, 0)
+    reason: str | None = None
+    lossless_parts: tuple[Box, ...] = ()
+    is_other_codec: bool = False
+
+
+def detect(dataset: DatasetReader) -> Evidence:
+    structure = dataset.tags(ns="IMAGE_STRUCTURE")
+    compression = structure.get("COMPRESSION", dataset.driver)
+    try:
+        if codestream := jpeg2000_header.read_header(dataset):
+            return Evidence(codestream.codec, codestream.origin)
+    except jpeg2000_header.HeaderError as error:
+        raise SourceError(f"{dataset.name}: {error}") from None
+    if structure.get("SOURCE_COLOR_SPACE") in ("CMYK", "YCbCrK") and "JPEG" in compression:
+        return _no_model("CMYK JPEG")
+    try:
+        if dataset.driver == "GTiff" and compression in ("JPEG", "YCbCr JPEG"):
+            return _tiff(dataset, ycbcr=compression == "YCbCr JPEG")
+        if dataset.driver == "JPEG":
+            with open_bytes(dataset.name) as file:
+                return _from_headers([jpeg_header.parse(file)], dataset)
+        if dataset.driver == "NITF" and compression == "JPEG":
+            return _nitf(dataset)
+        if dataset.driver in ("GPKG", "MBTiles") and not is_virtual(dataset.name):
+            return _tile_store(dataset)
+    except JpegHeaderError as error:
+        return Evidence(reason=f"it is JPEG, but {error}")
+    if structure.get("COMPRESSION_REVERSIBILITY") == "LOSSY" or dataset.driver in _LOSSY_FORMATS:
+        return _no_model("WebP" if compression == "WEBP" else compression)
+    if compression.startswith("LERC") and float(structure.get("MAX_Z_ERROR", 0)):
+        return _no_model("LERC")
+    return Evidence()
+
+
+def _no_model(name: str) -> Evidence:
+    return Evidence(reason=f"it is lossy {name}, for which there is no model", is_other_codec=True)
+
+
+def _from_headers(headers: Sequence[JpegHeader], dataset: DatasetReader) -> Evidence:
+    """One codec for a file's streams. Where tables differ it takes the finer steps, which can only do less."""
+    first = max(headers, key=lambda header: len(header.sampling))
+    headers = [header for header in headers if len(header.sampling) == len(first.sampling)]
+    if not all(header.tables for header in headers):
+        return Evidence(reason="it is lossless JPEG")
+    if any(header.sampling != first.sampling for header in headers):
+        return Evidence(reason="its JPEG tiles differ in their subsampling")
+    for length, block in zip(dataset.shape, dataset.block_shapes[0], strict=True):
+        if block % 8 and 1 < block < length:
+            return Evidence(reason=f"its JPEG tiles of {block} px do not form one block grid")
+    steps = np.min([header.tables for header in headers], axis=0)
+    if first.ycbcr:
+        luma, *chroma = first.sampling
+        ratio = tuple(a / b for a, b in zip(luma, chroma[0], strict=True)) if all(chroma[0]) else None
+        if ratio not in _SUBSAMPLINGS or chroma[0] != chroma[1]:
+            return Evidence(reason="its JPEG chroma has an unusual subsampling")
+        return Evidence(JPEG(mode=_SUBSAMPLINGS[ratio], tables=[steps[0], steps[1:].min(axis=0)], bits=first.bits))
+    if len(set(first.sampling)) > 1:
+        return Evidence(reason="its JPEG bands differ in their sampling")
+    mode = "rgb" if set(dataset.colorinterp[:3]) == _RGB else "grey"
+    return Evidence(JPEG(mode=mode, tables=steps.min(axis=0), bits=first.bits))
+
+
+def _tiff(dataset: DatasetReader, ycbcr: bool) -> Evidence:
+    tables = bytes.fromhex(dataset.get_tag_item("JPEGTABLES", "TIFF", bidx=1) or "")
+    headers = []
+    with open_bytes(re.sub(r"^GTIFF_DIR:\d+:", "", dataset.name)) as file:
+        for offset in _block_offsets(dataset):
+            file.seek(offset)
+            if not file.read(2):
+                raise SourceError(f"{dataset.name} lacks a tile's bytes; it may be {likely_faults(dataset.name)}.")
+            file.seek(offset)
+            # In a TIFF the photometric tag decides the colour space, whatever the stream's own markers say.
+            headers.append(replace(jpeg_header.parse(file, tables), ycbcr=ycbcr))
+    return _from_headers(headers, dataset) if headers else Evidence(reason="it has no stored tiles")
+
+
+def _block_offsets(dataset: DatasetReader) -> Iterator[int]:
+    """The first stored block in each of a few equal runs of blocks. A sparse file leaves some out."""
+    down, across = (-(-length // block) for length, block in zip(dataset.shape, dataset.block_shapes[0], strict=True))
+    run = -(-down * across // min(_SAMPLED_BLOCKS, 1 + dataset.height * dataset.width // _PIXELS_A_SAMPLE))
+    for start in range(0, down * across, run):
+        names = (f"BLOCK_OFFSET_{i % across}_{i // across}" for i in range(start, min(start + run, down * across)))
+        if offset := next(filter(None, (dataset.get_tag_item(name, "TIFF", bidx=1) for name in names)), None):
+            yield int(offset)
+
+
+def _nitf(dataset: DatasetReader) -> Evidence:
+    name, image = nitf.split_name(dataset.name)
+    with open_bytes(name) as file:
+        try:
+            start, _ = nitf.image_span(file, image)
+        except ValueError as error:
+            raise JpegHeaderError(f"its NITF header does not say where: {error}") from None
+        file.seek(start)
+        # Fill bytes may come before the first block's stream.
+        file.seek(start + max(file.read(_NITF_SEARCH).find(b"\xff\xd8\xff"), 0))
+        return _from_headers([jpeg_header.parse(file)], dataset)
+
+
+def _tile_store(dataset: DatasetReader) -> Evidence:
+    store = read_tile_store(dataset)
+    if not store.jpeg_samples:
+        return _no_model("WebP") if store.has_webp else Evidence()
+    found = _from_headers([jpeg_header.parse(io.BytesIO(tile)) for tile in store.jpeg_samples], dataset)
+    if isinstance(found.codec, JPEG) and found.codec.mode == "rgb":
+        # GDAL repeats a grey tile's one band as red, green and blue.
+        found = Evidence(JPEG(mode="grey", tables=found.codec.tables))
+    return replace(found, origin=store.origin, lossless_parts=store.other_tiles)

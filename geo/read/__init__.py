@@ -1,0 +1,1 @@
+"""Opening sources, and reading their pixels, masks, mosaics and areas of interest."""

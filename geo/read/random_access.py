@@ -1,0 +1,84 @@
+"""Reading a .jpg or .png in any order. Its decoder starts again from the top for every step back."""
+
+import tempfile
+import threading
+from dataclasses import dataclass
+from functools import lru_cache
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ...geometry import Box
+from .raster import Block, Raster
+
+_TOP_DOWN_DRIVERS = ("JPEG", "PNG")
+# Anything smaller stays in GDAL's block cache.
+_SMALLEST_BYTES = 32 * 2**20
+_ROWS = 256
+_OPENING = threading.Lock()
+
+
+def in_any_order(raster: Raster) -> Raster:
+    """The raster, such that reading it takes linear time whatever the order of the boxes."""
+    if raster.driver not in _TOP_DOWN_DRIVERS or raster.extent.area * raster.pixel_bytes < _SMALLEST_BYTES:
+        return raster
+    return _Rewindable(**vars(raster))
+
+
+@dataclass(frozen=True, repr=False)
+class _Rewindable(Raster):
+    @property
+    def sequential(self) -> bool:
+        return False
+
+    def cache_for(self, rows: int) -> int:
+        return Raster(**vars(self)).cache_for(_ROWS)
+
+    def read(self, box: Box) -> Block:
+        with _OPENING:
+            key = _kept_alive(self)
+            if (rows := _decoded.get(key)) is None:
+                rows = _decoded[key] = _DecodedRows(Raster(**vars(self)))
+        return rows.read(box)
+
+
+class _DecodedRows:
+    """The rows that have been decoded so far, in a temporary file that has no name and goes with the process."""
+
+    def __init__(self, raster: Raster) -> None:
+        self.raster, self.bottom = raster, 0
+        self._file, self._lock = tempfile.TemporaryFile(buffering=0), threading.Lock()  # noqa: SIM115
+        self._pixel = np.dtype([("bands", raster.dtype, (raster.count,)), ("mask", bool, (int(raster.has_mask),))])
+
+    def read(self, box: Box) -> Block:
+        cells = np.empty(box.shape, self._pixel)
+        with self._lock:
+            while self.bottom < box.bottom:
+                self._decode_more()
+            for row, target in enumerate(cells, box.top):
+                self._seek(row, box.left)
+                self._file.readinto(target.view("uint8").data)
+        return Block(np.ascontiguousarray(cells["bands"]), cells["mask"][..., 0] if self.raster.has_mask else None)
+
+    def _decode_more(self) -> None:
+        box = Box(self.bottom, 0, self.bottom + _ROWS, self.raster.shape[1]) & self.raster.extent
+        block, cells = self.raster.read(box), np.empty(box.shape, self._pixel)
+        cells["bands"] = block.pixels
+        if block.mask is not None:
+            cells["mask"][..., 0] = block.mask
+        self._seek(self.bottom, 0)
+        cells.view("uint8").tofile(self._file)
+        self.bottom = box.bottom
+
+    def _seek(self, row: int, column: int) -> None:
+        self._file.seek((row * self.raster.shape[1] + column) * self._pixel.itemsize)
+
+
+# Rows stay while an array uses them, however many images are read in turn.
+_decoded: WeakKeyDictionary[Raster, _DecodedRows] = WeakKeyDictionary()
+
+
+@lru_cache(maxsize=4)
+def _kept_alive(raster: Raster) -> Raster:
+    """The last few stay longer, because a worker drops its copy of an array after each computation."""
+    return raster

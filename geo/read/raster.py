@@ -1,0 +1,199 @@
+"""A source raster: its facts, and its pixels with their masks."""
+
+import os
+from collections.abc import Hashable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.io import DatasetReader
+
+from ...geometry import Box, round_up
+from ..errors import SourceError
+from ..limits import MAX_BANDS, MAX_PIXELS
+from ..redaction import public_name
+from . import handles
+from .access import GDAL_ERRORS, cause_of, gdal_name, likely_faults
+from .truncation import check_whole
+
+SWATH = 4096
+"""Tiled rasters are worked through in columns this wide, so that the cache does not grow with their width."""
+BITS_TAG = "SOURCE_NBITS"
+"""Records that the samples use fewer bits than their data type has."""
+_MIN_CACHE, _WIDE_CACHE, _MAX_CACHE = 64 * 2**20, 192 * 2**20, 4 * 2**30
+_SMALL_BLOCK = 512
+
+
+class Block(NamedTuple):
+    """Pixels as (height, width, bands), and the raster's own mask as (height, width) booleans if it has one."""
+
+    pixels: np.ndarray
+    mask: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Raster:
+    """A picklable description of a raster. It holds no open file.
+
+    Attributes:
+        name: What GDAL opens. It may hold a secret: print `label`.
+        stamp: Changes when a local file does.
+        shape: Height and width.
+        dtype: The data type of all bands.
+        colours: Each band's colour interpretation.
+        nodata: Each band's nodata value.
+        has_mask: Whether it has a mask other than its alpha band and its nodata values.
+        block_shape: The unit in which it is decoded.
+        driver: GDAL's name for its format.
+        in_mosaic: Whether a VRT shows it, so that its own georeferencing is not read.
+    """
+
+    name: str
+    stamp: Hashable
+    shape: tuple[int, int]
+    dtype: np.dtype
+    colours: tuple[ColorInterp, ...]
+    nodata: tuple[float | None, ...]
+    has_mask: bool
+    block_shape: tuple[int, int]
+    driver: str
+    in_mosaic: bool = False
+
+    @classmethod
+    def open(cls, source: str | os.PathLike[str], in_mosaic: bool = False) -> "Raster":
+        """Describes a path or URL, or says why it cannot be used."""
+        name = gdal_name(source)
+        stamp = stamp_of(name)
+        with handles.borrow(name, stamp, in_mosaic) as dataset:
+            _check(dataset)
+            plain = ([MaskFlags.all_valid], [MaskFlags.nodata], [MaskFlags.per_dataset, MaskFlags.alpha])
+            has_mask = any(list(flags) not in plain for flags in dataset.mask_flag_enums)
+            dtype = np.dtype("complex64" if dataset.dtypes[0] == "complex_int16" else dataset.dtypes[0])
+            facts = dataset.shape, dtype, dataset.colorinterp, dataset.nodatavals, has_mask, dataset.block_shapes[0]
+            return cls(name, stamp, *facts, dataset.driver, in_mosaic)
+
+    def __repr__(self) -> str:
+        return f"Raster({self.label!r})"
+
+    @property
+    def label(self) -> str:
+        return public_name(self.name).removeprefix("/vsicurl/")
+
+    @property
+    def extent(self) -> Box:
+        return Box.of_shape(self.shape)
+
+    @property
+    def count(self) -> int:
+        return len(self.colours)
+
+    @property
+    def pixel_bytes(self) -> int:
+        return self.count * self.dtype.itemsize
+
+    @property
+    def alpha_bands(self) -> list[int]:
+        return [band for band, colour in enumerate(self.colours) if colour == ColorInterp.alpha]
+
+    @property
+    def image_bands(self) -> list[int]:
+        return [band for band, colour in enumerate(self.colours) if colour != ColorInterp.alpha]
+
+    @property
+    def may_be_masked(self) -> bool:
+        has_nodata = any(value is not None for value in self.nodata)
+        return self.has_mask or has_nodata or bool(self.alpha_bands) or self.dtype.kind == "f"
+
+    @property
+    def sequential(self) -> bool:
+        """Whether it is decoded in whole rows, so that reading must go from the top down."""
+        return self.block_shape[1] >= self.shape[1]
+
+    @property
+    def swath(self) -> int:
+        """The width of the columns in which it is best worked through. Blocks at their sides are decoded twice."""
+        height, width = self.block_shape
+        if self.sequential:
+            return max(self.shape[1], SWATH)
+        if width <= _SMALL_BLOCK:
+            return SWATH
+        return min(max(_WIDE_CACHE // (4 * height * self.pixel_bytes), SWATH), 4 * SWATH)
+
+    def cache_for(self, rows: int) -> int:
+        """The bytes of block cache with which chunks of this height decode each block once."""
+        height, width = self.block_shape
+        width = min(self.swath + 2 * width, round_up(self.shape[1], width))
+        needed = (2 * rows + 2 * height + 256) * width * (self.pixel_bytes + self.has_mask)
+        return min(max(needed, _MIN_CACHE), _MAX_CACHE)
+
+    def dataset(self) -> AbstractContextManager[DatasetReader]:
+        """The open dataset, for this thread alone while the context lasts."""
+        return handles.borrow(self.name, self.stamp, self.in_mosaic)
+
+    def read(self, box: Box) -> Block:
+        window = (box.top, box.bottom), (box.left, box.right)
+        pixels = np.empty((*box.shape, self.count), self.dtype)
+        try:
+            with self.dataset() as dataset:
+                dataset.read(window=window, out=pixels.transpose(2, 0, 1))
+                if not self.has_mask:
+                    return Block(pixels, None)
+                shared = MaskFlags.per_dataset in dataset.mask_flag_enums[0]
+                return Block(pixels, dataset.read_masks([1] if shared else None, window=window).any(axis=0))
+        except GDAL_ERRORS as error:
+            raise SourceError(
+                f"{self.label} cannot be read; it may be {likely_faults(self.name)} ({cause_of(error)})"
+            ) from None
+
+    def image_of(self, block: Block) -> tuple[np.ndarray, np.ndarray | None]:
+        """The bands that are not alpha, and where they are valid as (height, width, 1 or bands); None if all are."""
+        bands = self.image_bands
+        leading = bands == list(range(len(bands)))
+        image = block.pixels[..., : len(bands)] if leading else block.pixels[..., bands]
+        tests = [block.pixels[..., band, None] != 0 for band in self.alpha_bands]
+        if block.mask is not None:
+            tests.append(block.mask[..., None])
+        if self.dtype.kind == "f":
+            tests.append(np.isfinite(image))
+        if (is_nodata := self.is_nodata(image, bands)) is not None:
+            tests.append(~is_nodata)
+        valid = None
+        for test in tests:
+            if not test.all():
+                valid = test if valid is None else valid & test
+        return image, valid
+
+    def is_nodata(self, pixels: np.ndarray, bands: list[int]) -> np.ndarray | None:
+        """Where these bands' pixels equal their nodata values; None if they have none."""
+        values = [self.nodata[band] for band in bands]
+        if all(value is None for value in values):
+            return None
+        if len(set(values)) == 1 and (value := values[0]) is not None:
+            return pixels == (int(value) if self.dtype.kind in "iu" and value % 1 == 0 else value)
+        return pixels == np.array([np.nan if value is None else value for value in values])
+
+
+def stamp_of(name: str) -> Hashable:
+    """What tells one version of a local file from the next; None for any other source."""
+    try:
+        status = Path(name).stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def _check(dataset: DatasetReader) -> None:
+    name = dataset.name
+    if not dataset.count:
+        parts = f" Name one of its parts, such as {dataset.subdatasets[0]}" if dataset.subdatasets else ""
+        raise SourceError(f"{name} has no raster bands of its own.{parts}")
+    if dataset.count > MAX_BANDS:
+        raise SourceError(f"{name} has {dataset.count:,} bands; the limit is {MAX_BANDS}.")
+    if dataset.height * dataset.width > MAX_PIXELS:
+        raise SourceError(f"{name} has {dataset.height * dataset.width:,} pixels; the limit is {MAX_PIXELS:,}.")
+    if len(set(dataset.dtypes)) > 1:
+        raise SourceError(f"{name} mixes the data types {', '.join(sorted(set(dataset.dtypes)))}; a GeoTIFF has one.")
+    check_whole(dataset)

@@ -1,0 +1,156 @@
+"""Restoring one raster, file to file."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from oto_tf.codecs import Codec
+
+from ..geometry import Box
+from .errors import DestinationError, SourceError
+from .read import handles
+from .read.access import GDAL_ERRORS, cause_of, is_virtual
+from .run import journal
+from .run.job import Job, Outcome
+from .run.progress import Progress
+from .run.scheduling import run_chunks
+from .run.summary import summarise
+from .write import metadata
+from .write.destination import check_not_a_source
+from .write.geotiff import CogOutput
+from .write.zarr import ZarrOutput, is_store
+
+
+@dataclass(frozen=True)
+class Report:
+    """What was done. `str(report)` says it in one line.
+
+    Attributes:
+        source: The source's name, without any secret.
+        destination: The file that was written.
+        outcomes: What happened to the source, or to each group of a mosaic's files.
+        pixels: How many pixels this run processed.
+        resumed: How many chunks an earlier run had finished.
+        note: What else the user should know, as a sentence; usually empty.
+        seconds: The time from the first chunk to the whole file.
+    """
+
+    source: str
+    destination: Path
+    outcomes: list[Outcome]
+    pixels: int
+    resumed: int
+    note: str
+    seconds: float
+
+    @property
+    def restored(self) -> bool:
+        """Whether any of it was restored, and not just copied."""
+        return any(outcome.model for outcome in self.outcomes)
+
+    def __str__(self) -> str:
+        resumed = f", resumed after {self.resumed:,} chunks" if self.resumed else ""
+        size = f"{self.pixels / 1e6:,.{1 if self.pixels > 1e6 else 3}f} Mpx"
+        wrote = f"Wrote {self.destination} ({size} in {self.seconds:.1f} s{resumed})"
+        return f"{wrote}: {summarise(self.outcomes)}. {self.note}".rstrip()
+
+
+def restore(
+    source: str | os.PathLike[str],
+    destination: str | os.PathLike[str],
+    *,
+    model: Any = "fast",
+    codec: Codec | str | None = None,
+    aoi: Any = None,
+    chunk: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    creation_options: Mapping[str, object] | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    progress: bool = False,
+) -> Report:
+    """Restores a raster of any size into a lossless Cloud Optimized GeoTIFF, or a Zarr store.
+
+    What cannot be improved is written with the same pixels, and the report says why.
+
+    Args:
+        source: A path or URL that GDAL can read.
+        destination: The file to write, or a store if it ends in .zarr. It appears only when it is whole.
+        model: "fast", "best", a .keras file, a Keras model, or the grpc:// address of a served one.
+        codec: How the source was compressed, if detection should be overridden: a codec value or a SPEC.
+        aoi: A vector file or GeoDataFrame in any CRS. The result is cropped to it and masked outside it.
+        chunk: The side of a chunk in pixels. It changes memory and speed, not the result.
+        workers: How many chunks are restored at once. With several GPUs and no cluster, how many of them are used.
+        scheduler: The address of a dask scheduler. An active `dask.distributed.Client` is used without it.
+        creation_options: Options of GDAL's COG driver, such as `{"COMPRESS": "DEFLATE"}`.
+        overwrite: Whether an existing destination is replaced.
+        resume: Whether to keep the chunks that an interrupted run finished.
+        progress: Whether to show a progress bar on standard error.
+
+    Example:
+        >>> print(restore("ortho.tif", "clean.tif"))  # doctest: +SKIP
+        Wrote clean.tif (100.0 Mpx in 11.2 s): restored jpeg:75,mode=420 with jpeg-fast.
+    """
+    output_type = ZarrOutput if is_store(destination) else CogOutput
+    check_not_a_source(
+        Path(destination), [name for name in (source, aoi, model) if isinstance(name, str | os.PathLike)]
+    )
+    path = output_type.checked(destination, overwrite)
+    try:
+        job = Job(source, model, codec, aoi, chunk)
+        output_type.check_not_a_source(path, _files_behind(job))
+        layout = metadata.describe(job)
+        with journal.locked(path) as folder, _explained(path, folder, job):
+            if resume and chunk is None and journal.has_chunks(folder):
+                job.adopt_chunks(journal.earlier_state(folder))
+            output, chunks = output_type(folder, job, resume, layout, creation_options or {}), list(job.chunks())
+            resumed, left = len(output.finished), [box for box in chunks if job.plan.index(box) not in output.finished]
+            output.check_space(chunks, left)
+            pixels = sum(box.area for box in left)
+            with Progress(path.name, pixels, enabled=progress) as bar:
+
+                def consume(box: Box, result: Any) -> None:
+                    output.record(box, result)
+                    bar.advance(box.area)
+
+                with handles.cache_of(job.cache):
+                    run_chunks(job, left, output.work, consume, bar.start, workers, scheduler)
+                handles.forget_all()
+                bar.finishing()
+                output.publish(path, overwrite)
+            journal.discard(folder)
+        return Report(
+            job.raster.label, path, job.outcomes, pixels, resumed, job.note, time.perf_counter() - bar.started
+        )
+    finally:
+        handles.forget_all()
+
+
+def _files_behind(job: Job) -> list[str]:
+    with job.raster.dataset() as dataset:
+        return [*dataset.files, *(region.name for region in job.source.regions)]
+
+
+@contextmanager
+def _explained(path: Path, folder: Path, job: Job) -> Iterator[None]:
+    """Turns a failure to write into one line, and says what was kept for a second run."""
+    try:
+        try:
+            yield
+        except (OSError, *GDAL_ERRORS) as error:
+            cause = getattr(error, "strerror", None) or cause_of(error)
+            full = " The disk is full." if shutil.disk_usage(folder).free < 2**24 else ""
+            raise DestinationError(f"Cannot write {path} ({cause}).{full}") from error
+    except BaseException as error:
+        # A damaged local file will have changed by the time that it can be read, so its chunks are of no use.
+        hopeless = isinstance(error, SourceError) and not any(is_virtual(region.name) for region in job.findings)
+        journal.discard(folder, keep_chunks=not hopeless or job.raster.driver == "VRT")
+        if journal.has_chunks(folder) and not isinstance(error, journal.ResumeError):
+            error.add_note(f"Finished chunks are kept in {folder}: run again with --resume, or delete it.")
+        raise

@@ -1,0 +1,1 @@
+"""Cutting a source into chunks, and restoring them on threads or a cluster."""

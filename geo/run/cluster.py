@@ -1,0 +1,165 @@
+"""Chunks on `dask.distributed`. The scheduler holds only those under way, however many there are."""
+
+import itertools
+import logging
+import time
+import uuid
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+import dask.system
+import distributed
+
+from oto_tf.errors import OtoError
+
+from ...geometry import Box
+from ..errors import SourceError
+from ..read import handles
+from ..read.access import GDAL_ERRORS
+from . import workers
+
+# One is running, and the next is already on the worker when that ends.
+_CHUNKS_PER_THREAD = 2
+_SECONDS_BETWEEN_COUNTS = 2
+_SECONDS_TO_DRAIN = 60
+_MAX_THREADS_PER_GPU = 8
+
+
+class ClusterError(OtoError):
+    """A cluster cannot be reached, or cannot do the work."""
+
+
+def local_cluster(processes: int, threads: int) -> distributed.LocalCluster:
+    """Worker processes on this machine. They are spawned, not forked, and every port is on loopback."""
+    with dask.config.set({"distributed.worker.multiprocessing-method": "spawn"}):
+        return distributed.LocalCluster(
+            n_workers=processes,
+            threads_per_worker=threads,
+            processes=True,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.ERROR,
+        )
+
+
+@cache
+def on_gpus(processes: int) -> distributed.Client:
+    """A process for each GPU. They stay until Python exits, so that a folder of files starts them once."""
+    threads = min(max(dask.system.CPU_COUNT // processes, 2), _MAX_THREADS_PER_GPU)
+    return distributed.Client(local_cluster(processes, threads), set_as_default=False)
+
+
+@contextmanager
+def connected(cluster: str | distributed.Client) -> Iterator[distributed.Client]:
+    """The client itself, or one for a scheduler's address that is closed afterwards."""
+    if isinstance(cluster, distributed.Client):
+        yield cluster
+        return
+    try:
+        client = distributed.Client(cluster, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ClusterError(f"No dask scheduler answers at {cluster} ({error}).") from None
+    try:
+        yield client
+    finally:
+        client.close()
+
+
+def run(
+    client: distributed.Client,
+    chunks: Sequence[Box],
+    work: Callable[[Box], Any],
+    consume: Callable[[Box, Any], None],
+    limit: int | None,
+) -> None:
+    """Runs `work` on the workers and `consume` here, with at most `limit` chunks under way."""
+    delivery = _Delivery(work)
+    under_way: dict[distributed.Future, Box] = {}
+    try:
+        _deliver(client, delivery)
+        if not client.nthreads():
+            warnings.warn("The cluster has no workers yet. Waiting for one.", stacklevel=2)
+        _feed(client, delivery.name, chunks, consume, limit, under_way)
+    except distributed.KilledWorker:
+        raise ClusterError(
+            "The same chunk was on several workers as they died. Give them more memory, or use a smaller --chunk."
+        ) from None
+    except Exception as error:
+        if _is_disconnection(error):
+            raise ClusterError("The connection to the dask scheduler was lost.") from None
+        # Chunks that have started cannot be stopped, and may be writing.
+        with suppress(Exception):
+            distributed.wait(list(under_way), _SECONDS_TO_DRAIN)
+        raise
+    finally:
+        if client.status == "running":
+            with suppress(Exception):
+                client.cancel(list(under_way))
+                client.unregister_worker_plugin(delivery.name)
+
+
+def _is_disconnection(error: Exception) -> bool:
+    # dask's own OSErrors have no number, unlike those of a disk.
+    unnumbered = isinstance(error, OSError) and error.errno is None and not isinstance(error, GDAL_ERRORS)
+    return unnumbered or isinstance(error, CancelledError | distributed.client.ClosedClientError)
+
+
+def _feed(
+    client: distributed.Client,
+    name: str,
+    chunks: Sequence[Box],
+    consume: Callable[[Box, Any], None],
+    limit: int | None,
+    under_way: dict[distributed.Future, Box],
+) -> None:
+    waiting, finished = enumerate(chunks), distributed.as_completed(loop=client.loop)
+    room, counted = limit or 0, float("-inf")
+    while True:
+        if limit is None and time.monotonic() - counted > _SECONDS_BETWEEN_COUNTS:
+            # Workers come and go. The spare chunks tell an adaptive cluster to grow.
+            room, counted = _CHUNKS_PER_THREAD * (sum(client.nthreads().values()) + 1), time.monotonic()
+        for index, chunk in itertools.islice(waiting, max(room - len(under_way), 0)):
+            future = client.submit(_work_on, name, *chunk, key=(name, index), priority=-index)
+            under_way[future] = chunk
+            finished.add(future)
+        if not under_way:
+            return
+        batch = finished.next_batch()
+        good = [future for future in batch if future.status == "finished"]
+        for future, result in zip(good, client.gather(good), strict=True):
+            consume(under_way.pop(future), result)
+        for future in set(batch) - set(good):
+            consume(under_way.pop(future), future.result())
+
+
+class _Delivery(distributed.WorkerPlugin):
+    """Carries the job, with a user's own model, once to each worker, including those that start later."""
+
+    def __init__(self, work: Callable[[Box], Any]) -> None:
+        self.work, self.name = work, f"restore-{uuid.uuid4().hex}"
+
+    def teardown(self, worker: distributed.Worker) -> None:
+        handles.forget_all()
+
+
+def _deliver(client: distributed.Client, delivery: _Delivery) -> None:
+    try:
+        client.register_plugin(delivery, delivery.name)
+    except (ImportError, AttributeError) as error:
+        raise ClusterError(f"The workers need this version of oto-tf installed ({error}).") from None
+
+
+def _work_on(name: str, *edges: int) -> Any:
+    workers.prepare()
+    worker = workers.current_worker()
+    try:
+        return worker.plugins[name].work(Box(*edges))
+    except SourceError as error:
+        error.add_note(f"That was on the worker {worker.address}; each must find the source under the same name.")
+        raise

@@ -1,0 +1,115 @@
+"""The work folder beside a destination, and the record of finished chunks from which a run resumes."""
+
+import json
+import os
+import shutil
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+
+from ..errors import DestinationError
+
+FORMAT = 1
+_LOCK, _STATE, _JOURNAL = "lock", "state.json", "journal"
+_RESUMABLE = {_STATE, _JOURNAL, "pixels.tif", "mask.tif", "store.zarr"}
+
+
+class ResumeError(DestinationError):
+    """The chunks of an earlier run do not fit this one."""
+
+
+def folder_for(destination: Path) -> Path:
+    # A shortened name leaves room under the file system's limit; the checksum keeps it unique.
+    name = destination.name
+    short = name if len(name) < 60 else f"{name[:50]}{zlib.crc32(os.fsencode(name))}"
+    return destination.with_name(f".{short}.partial")
+
+
+@contextmanager
+def locked(destination: Path) -> Iterator[Path]:
+    """The destination's work folder, held against other runs. It is removed afterwards if it has no chunks to keep."""
+    folder = folder_for(destination)
+    lock = filelock.FileLock(folder / _LOCK, blocking=False)
+    try:
+        folder.mkdir(exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise DestinationError(f"Another run is writing {destination}.") from None
+    except OSError as error:
+        raise DestinationError(f"Cannot write in the folder {destination.parent}: {error.strerror}.") from None
+    try:
+        yield folder
+    finally:
+        if not has_chunks(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+        lock.release()
+
+
+def has_chunks(folder: Path) -> bool:
+    return (folder / _JOURNAL).exists() and (folder / _JOURNAL).stat().st_size > 0
+
+
+def discard(folder: Path, keep_chunks: bool = False) -> None:
+    """Empties a work folder, or leaves only what a second run can use."""
+    for entry in folder.iterdir():
+        if entry.name == _LOCK or (keep_chunks and entry.name in _RESUMABLE):
+            continue
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry)
+        else:
+            entry.unlink(missing_ok=True)
+
+
+def checksum(parts: Iterable[bytes | memoryview]) -> str:
+    return "-".join(f"{zlib.crc32(part):08x}" for part in parts)
+
+
+class Journal:
+    """One line for each finished chunk, with the checksum of what was stored.
+
+    Args:
+        folder: A locked work folder. It is emptied unless the run resumes.
+        fingerprint: Digests of all that decides the pixels, by the word that a message would use for each.
+        resume: Whether to keep an earlier run's chunks, if there are any.
+    """
+
+    def __init__(self, folder: Path, fingerprint: dict[str, str], resume: bool) -> None:
+        self.path, self.resumed = folder / _JOURNAL, resume and has_chunks(folder)
+        state = {"format": FORMAT, **fingerprint}
+        if self.resumed:
+            _check_same(earlier_state(folder), state)
+        discard(folder, keep_chunks=self.resumed)
+        if not self.resumed:
+            (folder / _STATE).write_text(json.dumps(state))
+
+    def add(self, index: int, stored: str) -> None:
+        """Records a chunk. It may be called from several threads."""
+        # The line break comes first, so that a line which a crash cut short cannot spoil the next.
+        with self.path.open("a") as journal:
+            journal.write(f"\n{index} {stored}.")
+
+    def recover(self, is_intact: Callable[[int, str], bool]) -> dict[int, str]:
+        """The earlier run's chunks whose bytes reached the disk; after a power cut some may not have."""
+        lines = self.path.read_text(errors="replace").splitlines() if self.resumed else ()
+        entries = (line.partition(" ") for line in lines if line.endswith("."))
+        recorded = {int(number): stored[:-1] for number, _, stored in entries if number.isdigit()}
+        return {index: stored for index, stored in recorded.items() if is_intact(index, stored)}
+
+
+def earlier_state(folder: Path) -> dict[str, object]:
+    """The fingerprint of the run whose chunks a work folder holds."""
+    try:
+        return json.loads((folder / _STATE).read_text())
+    except (OSError, ValueError):
+        raise ResumeError("Cannot resume: the record of the first run is damaged. Run without --resume.") from None
+
+
+def _check_same(before: dict[str, object], state: dict[str, object]) -> None:
+    if changed := [name for name, value in state.items() if before.get(name) != value]:
+        what = "format of the work folder" if "format" in changed else changed[0]
+        raise ResumeError(
+            f"Cannot resume: the {what} has changed since the first run. Undo that, or run without --resume."
+        )

@@ -1,0 +1,90 @@
+"""Cutting a raster into chunks. Pure geometry, with no I/O."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from numbers import Integral
+
+from oto_tf.errors import ArgumentError
+
+from ...geometry import Box, round_up
+from ..limits import MAX_CHUNK
+
+# A chunk is one tile of the scratch file, and a TIFF tile's sides are multiples of this.
+TILE_MULTIPLE = 16
+_ROW_OF_CHUNKS_PIXELS = 2**24
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Equal chunks over a box, from its corner.
+
+    Attributes:
+        box: What is written.
+        chunk: The height and width of a chunk.
+        swath: Chunks are taken row by row within columns of about this many pixels.
+    """
+
+    box: Box
+    chunk: tuple[int, int]
+    swath: int
+
+    @classmethod
+    def cover(cls, box: Box, side: int, swath: int) -> "Plan":
+        """Chunks of about `side` squared. Where a swath is very wide they are flatter, as a row of them is cached."""
+        if not isinstance(side, Integral) or side < 1:
+            raise ArgumentError(f"A chunk's side is a whole number of pixels from 1 up. Received: chunk={side}")
+        side = min(int(side), MAX_CHUNK)
+        height = min(side, max(_ROW_OF_CHUNKS_PIXELS // swath, side // 4))
+        wanted = height, min(side * side // height, MAX_CHUNK)
+        rows, columns = (round_up(min(a, b), TILE_MULTIPLE) for a, b in zip(wanted, box.shape, strict=True))
+        return cls(box, (rows, columns), columns).in_swaths_of(swath)
+
+    def in_swaths_of(self, width: int) -> "Plan":
+        """The same chunks in another order."""
+        return replace(self, swath=round_up(width, self.chunk[1]))
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The number of chunks down and across."""
+        down, across = (-(-length // side) for length, side in zip(self.box.shape, self.chunk, strict=True))
+        return down, across
+
+    def __len__(self) -> int:
+        return self.grid[0] * self.grid[1]
+
+    def __iter__(self) -> Iterator[Box]:
+        for swath in self.box.tiles(self.box.shape[0], self.swath):
+            yield from swath.tiles(*self.chunk)
+
+    def index(self, chunk: Box) -> int:
+        """A chunk's place in row-major order."""
+        row, column = (chunk.top - self.box.top) // self.chunk[0], (chunk.left - self.box.left) // self.chunk[1]
+        return row * self.grid[1] + column
+
+    def cells(self, box: Box) -> tuple[slice, slice]:
+        """The rows and columns of the grid whose chunks a box touches."""
+        rows, columns = (box & self.box).within(self.box)
+        height, width = self.chunk
+        return slice(rows.start // height, -(-rows.stop // height)), slice(
+            columns.start // width, -(-columns.stop // width)
+        )
+
+    def merged(self, indexes: set[int]) -> list[Box]:
+        """Few boxes that cover exactly these chunks, measured from the corner of `box`."""
+        across, (height, width) = self.grid[1], self.chunk
+        runs: dict[tuple[int, int], list[list[int]]] = {}
+        for start in sorted(index for index in indexes if index % across == 0 or index - 1 not in indexes):
+            stop = start + 1
+            while stop % across and stop in indexes:
+                stop += 1
+            row, first = divmod(start, across)
+            rows = runs.setdefault((first, first + stop - start), [])
+            if rows and rows[-1][1] == row:
+                rows[-1][1] += 1
+            else:
+                rows.append([row, row + 1])
+        return [
+            Box(top * height, left * width, bottom * height, right * width) & Box.of_shape(self.box.shape)
+            for (left, right), rows in runs.items()
+            for top, bottom in rows
+        ]

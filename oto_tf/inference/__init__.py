@@ -1,0 +1,1 @@
+"""Choosing a model, preparing a restoration, and running it."""

@@ -1,0 +1,1 @@
+"""The TF Serving client. It imports no TensorFlow."""

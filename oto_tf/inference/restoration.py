@@ -1,0 +1,132 @@
+"""The restoring function that every interface shares, and the geometry that makes it seamless."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..codecs.base import Codec, Pass
+from ..errors import ArgumentError
+from ..geometry import Box, Point, round_up
+from .masks import FILL_REACH, fill_masked
+from .models import Model
+
+_MID_GREY = 128
+
+
+@dataclass(frozen=True)
+class Restoration:
+    """A measured codec and its model, applied to an image whose block grid passes through `origin`.
+
+    Attributes:
+        codec: How the image was compressed.
+        model: What restores it.
+        extent: Where the image is.
+        origin: A corner of one of its blocks.
+        masked: Whether any of it may be masked.
+    """
+
+    codec: Codec
+    model: Model
+    extent: Box
+    origin: Point = (0, 0)
+    masked: bool = False
+
+    def context(self, box: Box) -> Box:
+        """The box with its halo: all that the result inside it depends on. Its corner may lie outside the image."""
+        card = self.model.card
+        halo = card.halo + (round_up(FILL_REACH, card.alignment) if self.masked else 0)
+        aligned = box.snapped(card.alignment, self.origin).grown(halo)
+        return aligned & self.extent.snapped(card.alignment, self.origin)
+
+    def needed(self, box: Box) -> Box:
+        """The pixels to read for a box."""
+        return self.context(box) & self.extent
+
+    def restore(self, box: Box, pixels: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
+        """The box with its valid pixels restored. Any box gives the whole image's result.
+
+        Args:
+            box: What to return.
+            pixels: (height, width, bands) of `needed(box)`. If all are valid, it may be a stack of such images.
+            valid: Where they are valid, as (height, width, 1 or bands); None if everywhere.
+        """
+        context, inside = self.context(box), self.needed(box)
+        result = pixels[..., *box.within(inside), :].copy()
+        if valid is not None and not valid[box.within(inside)].any():
+            return result
+        if inside != context:
+            rows, columns = inside.within(context)
+            margins = (rows.start, context.shape[0] - rows.stop), (columns.start, context.shape[1] - columns.stop)
+            pixels = np.pad(pixels, ((0, 0), *margins, (0, 0))[-pixels.ndim :], "edge")
+            valid = None if valid is None else np.pad(valid, (*margins, (0, 0)), "edge")
+        wanted = ..., *box.within(context), slice(None)
+        for step in self.passes(pixels.shape[-1], pixels.dtype):
+            bands = as_index(step.bands)
+            known = None if valid is None else valid if valid.shape[2] == 1 else valid[..., bands]
+            if known is None or known.all():
+                result[..., bands] = self._run(pixels[..., bands], None, step)[wanted]
+            else:
+                restored = self._run(pixels[..., bands], known, step)[wanted]
+                result[..., bands] = np.where(known[wanted], restored, result[..., bands])
+        return result
+
+    def passes(self, bands: int, dtype: np.dtype) -> list[Pass]:
+        """The codec's passes, regrouped to fit the model."""
+        passes, card = self.codec.passes(bands, dtype), self.model.card
+        if card.kind is not None or card.bands == 1 or not passes:
+            return passes
+        # A network that is told nothing takes as many bands together as it was built for.
+        if bands < card.bands:
+            if bands > 1:
+                raise ArgumentError(f"The model {card.name} takes {card.bands} bands. Received: {bands}")
+            return passes
+        together = replace(passes[0], bands=tuple(range(card.bands)), offset=passes[0].offset[:1])
+        return [together, *(step for step in passes if step.bands[0] >= card.bands)]
+
+    def _run(self, pixels: np.ndarray, valid: np.ndarray | None, step: Pass) -> np.ndarray:
+        as_stored = pixels.dtype == np.uint8 and step.gain == 1 and not any(step.offset)
+        offset = np.array(step.offset, "float32")
+        scaled = pixels if as_stored else (pixels.astype("float32") - offset) * np.float32(step.gain)
+        if valid is not None:
+            # A model of pairs takes stored values, whose middle it has recorded.
+            scaled = fill_masked(scaled, valid, self.model.card.provenance.get("means", _MID_GREY))
+        engine = self.model.engine()
+        if scaled.ndim == 3 or getattr(engine, "takes_stacks", False):
+            restored = engine.run(scaled, step.parameters)
+        else:
+            restored = np.stack([engine.run(image, step.parameters) for image in scaled])
+        if as_stored:
+            return restored
+        restored = restored / np.float32(step.gain) + offset
+        restored = np.clip(restored, *self.codec.value_range(pixels.dtype), out=restored)
+        return (restored if pixels.dtype.kind == "f" else np.rint(restored, out=restored)).astype(pixels.dtype)
+
+
+def as_index(bands: Sequence[int]) -> slice | list[int]:
+    """A slice where possible, because it copies nothing."""
+    return slice(bands[0], bands[-1] + 1) if tuple(bands) == tuple(range(bands[0], bands[-1] + 1)) else list(bands)
+
+
+def chunk_side(model: Model) -> int:
+    """A chunk side that keeps the halo cheap. The paper's networks, at full resolution, need more memory a pixel."""
+    return 512 if model.card.kind is None and model.card.multiply_adds > 100_000 else 1024
+
+
+def in_flight(model: Model) -> int:
+    """The fewest chunks at once that keep a model busy: one is in the network while the next is copied."""
+    return getattr(model, "in_flight", 2)
+
+
+@contextmanager
+def chunk_threads(count: int, models: Sequence[Model]) -> Iterator[ThreadPoolExecutor]:
+    """A pool that is waited for on leaving. Ctrl-C first cancels the requests that served models have under way."""
+    with ThreadPoolExecutor(count) as pool:
+        try:
+            yield pool
+        except KeyboardInterrupt:
+            for model in models:
+                getattr(model, "interrupt", lambda: None)()
+            raise

@@ -1,0 +1,65 @@
+"""Many files in one command."""
+
+import threading
+import time
+
+import numpy as np
+import pytest
+from scenes import YCBCR, gap, read, scene, write
+
+from oto_tf import geo
+from oto_tf.geo import restoring as pipeline
+
+
+@pytest.fixture
+def folder(tmp_path):
+    folder, random = tmp_path / "in", np.random.default_rng(0)
+    folder.mkdir()
+    for number in range(24):
+        pixels = np.roll(scene(*random.integers(20, 90, 2)), number, axis=0)
+        write(folder / f"{number:02}.tif", pixels, **YCBCR | {"jpeg_quality": int(random.integers(20, 90))})
+    return folder
+
+
+def test_files_side_by_side_get_the_pixels_that_each_gets_alone(oto, folder, tmp_path):
+    (folder / "10.tif").write_text("no")
+    result = oto("restore", folder, tmp_path / "out", "--workers", 4)
+    assert result.err.splitlines()[-1] == f"24 files: 23 restored, 1 failed: {folder / '10.tif'}"
+    assert len(result.err.splitlines()) == 25
+    results = list((tmp_path / "out").iterdir())
+    assert len(results) == 23
+    for each in results:
+        alone = geo.restore(folder / each.name, tmp_path / "alone.tif", overwrite=True)
+        assert gap(read(each), read(alone.destination)) <= 1
+
+
+def test_only_files_that_fit_in_a_chunk_share_the_machine(oto, folder, tmp_path, monkeypatch):
+    write(folder / "05.tif", scene(200, 200), **YCBCR)
+    alone, restore = [], pipeline.restore
+
+    def watched(source, target, **options):
+        if threading.current_thread() is threading.main_thread():
+            alone.append(target.name)
+        return restore(source, target, **options)
+
+    monkeypatch.setattr(pipeline, "restore", watched)
+    assert oto("restore", folder, tmp_path / "out", "--chunk", 128).status == 0
+    assert alone == ["00.tif", "05.tif"]
+
+
+def test_an_interrupt_starts_no_more_files_and_the_rest_can_be_resumed(oto, folder, tmp_path, monkeypatch):
+    restore = pipeline.restore
+
+    def interrupted(source, target, **options):
+        if target.name == "02.tif":
+            raise KeyboardInterrupt
+        time.sleep(0.05)
+        return restore(source, target, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(pipeline, "restore", interrupted)
+        assert oto("restore", folder, tmp_path / "out", "--workers", 2).status == 130
+    done = len(list((tmp_path / "out").iterdir()))
+    assert done < 12
+    summary = oto("restore", folder, tmp_path / "out", "--resume").err.splitlines()[-1]
+    assert summary == f"24 files: {24 - done} restored, {done} done before."
