@@ -23,7 +23,7 @@ from .errors import AreaError
 from .lazy.files import read_restored, side_for
 from .limits import MAX_CHUNK
 from .read.area import Area
-from .read.random_access import in_any_order
+from .read.random_access import with_random_access
 from .read.raster import Raster
 from .read.vectors import frame_of, in_pixels, read_features
 from .run.source import RestoredSource
@@ -81,7 +81,7 @@ def chips(
         if value is not None and not (isinstance(value, int | np.integer) and value >= 1):
             raise ArgumentError(f"A chip's {name} is a whole number of pixels from 1 up. Received: {name}={value!r}")
     restored = RestoredSource.open(source, model, codec)
-    restored = replace(restored, raster=in_any_order(restored.raster))
+    restored = replace(restored, raster=with_random_access(restored.raster))
     if features is None:
         if size is None:
             raise ArgumentError("A grid needs a size. Received: size=None")

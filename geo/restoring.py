@@ -149,7 +149,7 @@ def _explained(path: Path, folder: Path, job: Job) -> Iterator[None]:
             raise DestinationError(f"Cannot write {path} ({cause}).{full}") from error
     except BaseException as error:
         # A damaged local file will have changed by the time that it can be read, so its chunks are of no use.
-        hopeless = isinstance(error, SourceError) and not any(is_virtual(region.name) for region in job.findings)
+        hopeless = isinstance(error, SourceError) and not any(is_virtual(region.name) for region in job.decisions)
         journal.discard(folder, keep_chunks=not hopeless or job.raster.driver == "VRT")
         if journal.has_chunks(folder) and not isinstance(error, journal.ResumeError):
             error.add_note(f"Finished chunks are kept in {folder}: run again with --resume, or delete it.")

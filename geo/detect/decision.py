@@ -17,14 +17,14 @@ from oto_tf.inference.restoration import Restoration
 from ...geometry import Box, Point, sample_boxes
 from ..errors import SourceError
 from ..read.raster import Raster
-from .headers import Evidence, detect
+from .headers import Detection, detect
 
 MODEL_TAG = "OTO_MODEL"
 _DETECTABLE = ("jpeg", "jpeg2000")
 
 
 @dataclass(frozen=True)
-class Finding:
+class Decision:
     """What is done with one file.
 
     Attributes:
@@ -42,31 +42,31 @@ class Finding:
     lossless_parts: tuple[Box, ...] = ()
 
 
-def examine(raster: Raster, given: Codec | None, model: Model | str) -> Finding:
+def examine(raster: Raster, given: Codec | None, model: Model | str) -> Decision:
     """Finds a file's codec and measures it. The result depends on nothing but the arguments, so workers agree."""
     if ColorInterp.palette in raster.colours:
-        return Finding(reason="its values are the indexes of a palette")
+        return Decision(reason="its values are the indexes of a palette")
     if not raster.image_bands or raster.dtype.kind == "c":
-        return Finding(reason="it holds no imagery that a model could take")
+        return Decision(reason="it holds no imagery that a model could take")
     with raster.dataset() as dataset:
-        evidence, restored_before = detect(dataset), MODEL_TAG in dataset.tags()
+        detection, restored_before = detect(dataset), MODEL_TAG in dataset.tags()
     if given is not None:
-        same = evidence if evidence.codec else _from_pixels(raster)
+        same = detection if detection.codec else _from_pixels(raster)
         origin = same.origin if same.codec and same.codec.kind == given.kind else (0, 0)
-        return _measured(raster, Evidence(given, origin), "given", model)
-    if evidence.codec:
-        return _measured(raster, evidence, "header", model)
+        return _measured(raster, Detection(given, origin), "given", model)
+    if detection.codec:
+        return _measured(raster, detection, "header", model)
     trained_for = None if restored_before else _undetectable_codec(model)
-    if evidence.reason and not (evidence.is_other_codec and isinstance(trained_for, Unknown)):
-        return Finding(reason=evidence.reason)
+    if detection.reason and not (detection.is_other_codec and isinstance(trained_for, Unknown)):
+        return Decision(reason=detection.reason)
     if trained_for:
-        return _measured(raster, Evidence(trained_for), "model", model)
+        return _measured(raster, Detection(trained_for), "model", model)
     # Our tag outlives a later trip through JPEG. Fine steps do not prove one, as a gentle restoration may keep them.
-    if (evidence := _from_pixels(raster, FINE_QUALITY - 1 if restored_before else HIGHEST_QUALITY)).codec:
-        return _measured(raster, evidence, "pixels", model)
+    if (detection := _from_pixels(raster, FINE_QUALITY - 1 if restored_before else HIGHEST_QUALITY)).codec:
+        return _measured(raster, detection, "pixels", model)
     if restored_before:
-        return Finding(reason="it is already restored")
-    return Finding(reason="it is not lossy-compressed, and its pixels show no JPEG damage")
+        return Decision(reason="it is already restored")
+    return Decision(reason="it is not lossy-compressed, and its pixels show no JPEG damage")
 
 
 def _undetectable_codec(model: Model | str) -> Codec | None:
@@ -75,17 +75,17 @@ def _undetectable_codec(model: Model | str) -> Codec | None:
     return parse(spec) if spec and parse(spec).kind not in _DETECTABLE else None
 
 
-def _from_pixels(raster: Raster, highest_quality: int = HIGHEST_QUALITY) -> Evidence:
+def _from_pixels(raster: Raster, highest_quality: int = HIGHEST_QUALITY) -> Detection:
     found = find_jpeg(_samples(raster, SAMPLE_GRID, (0, 0))) if raster.dtype == np.uint8 else None
-    return Evidence(*found) if found and (found[0].quality or 0) <= highest_quality else Evidence()
+    return Detection(*found) if found and (found[0].quality or 0) <= highest_quality else Detection()
 
 
-def _measured(raster: Raster, evidence: Evidence, basis: str, model: Model | str) -> Finding:
-    codec = evidence.codec
+def _measured(raster: Raster, detection: Detection, basis: str, model: Model | str) -> Decision:
+    codec = detection.codec
     assert codec is not None
     # An 8-bit JPEG's header says all, and sampling a .jpg would mean decoding it twice.
     if not (basis == "header" and isinstance(codec, JPEG) and codec.bits == 8):
-        samples = _samples(raster, codec.grid, evidence.origin)
+        samples = _samples(raster, codec.grid, detection.origin)
         try:
             for sample in samples:
                 check_values(sample, codec)
@@ -93,14 +93,14 @@ def _measured(raster: Raster, evidence: Evidence, basis: str, model: Model | str
             raise SourceError(f"{raster.label} cannot be {codec}. {error}") from None
         codec = codec.measure(samples)
     if reason := codec.why_untouched():
-        return Finding(codec, basis, reason=reason)
+        return Decision(codec, basis, reason=reason)
     # A codec that stands for a whole range is refused here, before any work.
     codec.passes(len(raster.image_bands), raster.dtype)
     chosen = choose(model, codec)
     if reason := why_unfit(chosen.card, codec, len(raster.image_bands), raster.dtype):
-        return Finding(codec, basis, reason=reason)
-    restoration = Restoration(codec, chosen, raster.extent, evidence.origin, raster.may_be_masked)
-    return Finding(codec, basis, restoration, lossless_parts=evidence.lossless_parts)
+        return Decision(codec, basis, reason=reason)
+    restoration = Restoration(codec, chosen, raster.extent, detection.origin, raster.may_be_masked)
+    return Decision(codec, basis, restoration, lossless_parts=detection.lossless_parts)
 
 
 def _samples(raster: Raster, grid: int, origin: Point) -> list[np.ndarray]:

@@ -35,7 +35,7 @@ _NITF_SEARCH = 2**20
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Detection:
     """A codec that the headers prove, a reason to leave the file alone, or neither if they show no loss.
 
     Attributes:
@@ -53,12 +53,12 @@ class Evidence:
     is_other_codec: bool = False
 
 
-def detect(dataset: DatasetReader) -> Evidence:
+def detect(dataset: DatasetReader) -> Detection:
     structure = dataset.tags(ns="IMAGE_STRUCTURE")
     compression = structure.get("COMPRESSION", dataset.driver)
     try:
         if codestream := jpeg2000_header.read_header(dataset):
-            return Evidence(codestream.codec, codestream.origin)
+            return Detection(codestream.codec, codestream.origin)
     except jpeg2000_header.HeaderError as error:
         raise SourceError(f"{dataset.name}: {error}") from None
     if structure.get("SOURCE_COLOR_SPACE") in ("CMYK", "YCbCrK") and "JPEG" in compression:
@@ -74,43 +74,43 @@ def detect(dataset: DatasetReader) -> Evidence:
         if dataset.driver in ("GPKG", "MBTiles") and not is_virtual(dataset.name):
             return _tile_store(dataset)
     except JpegHeaderError as error:
-        return Evidence(reason=f"it is JPEG, but {error}")
+        return Detection(reason=f"it is JPEG, but {error}")
     if structure.get("COMPRESSION_REVERSIBILITY") == "LOSSY" or dataset.driver in _LOSSY_FORMATS:
         return _no_model("WebP" if compression == "WEBP" else compression)
     if compression.startswith("LERC") and float(structure.get("MAX_Z_ERROR", 0)):
         return _no_model("LERC")
-    return Evidence()
+    return Detection()
 
 
-def _no_model(name: str) -> Evidence:
-    return Evidence(reason=f"it is lossy {name}, for which there is no model", is_other_codec=True)
+def _no_model(name: str) -> Detection:
+    return Detection(reason=f"it is lossy {name}, for which there is no model", is_other_codec=True)
 
 
-def _from_headers(headers: Sequence[JpegHeader], dataset: DatasetReader) -> Evidence:
+def _from_headers(headers: Sequence[JpegHeader], dataset: DatasetReader) -> Detection:
     """One codec for a file's streams. Where tables differ it takes the finer steps, which can only do less."""
     first = max(headers, key=lambda header: len(header.sampling))
     headers = [header for header in headers if len(header.sampling) == len(first.sampling)]
     if not all(header.tables for header in headers):
-        return Evidence(reason="it is lossless JPEG")
+        return Detection(reason="it is lossless JPEG")
     if any(header.sampling != first.sampling for header in headers):
-        return Evidence(reason="its JPEG tiles differ in their subsampling")
+        return Detection(reason="its JPEG tiles differ in their subsampling")
     for length, block in zip(dataset.shape, dataset.block_shapes[0], strict=True):
         if block % 8 and 1 < block < length:
-            return Evidence(reason=f"its JPEG tiles of {block} px do not form one block grid")
+            return Detection(reason=f"its JPEG tiles of {block} px do not form one block grid")
     steps = np.min([header.tables for header in headers], axis=0)
     if first.ycbcr:
         luma, *chroma = first.sampling
         ratio = tuple(a / b for a, b in zip(luma, chroma[0], strict=True)) if all(chroma[0]) else None
         if ratio not in _SUBSAMPLINGS or chroma[0] != chroma[1]:
-            return Evidence(reason="its JPEG chroma has an unusual subsampling")
-        return Evidence(JPEG(mode=_SUBSAMPLINGS[ratio], tables=[steps[0], steps[1:].min(axis=0)], bits=first.bits))
+            return Detection(reason="its JPEG chroma has an unusual subsampling")
+        return Detection(JPEG(mode=_SUBSAMPLINGS[ratio], tables=[steps[0], steps[1:].min(axis=0)], bits=first.bits))
     if len(set(first.sampling)) > 1:
-        return Evidence(reason="its JPEG bands differ in their sampling")
+        return Detection(reason="its JPEG bands differ in their sampling")
     mode = "rgb" if set(dataset.colorinterp[:3]) == _RGB else "grey"
-    return Evidence(JPEG(mode=mode, tables=steps.min(axis=0), bits=first.bits))
+    return Detection(JPEG(mode=mode, tables=steps.min(axis=0), bits=first.bits))
 
 
-def _tiff(dataset: DatasetReader, ycbcr: bool) -> Evidence:
+def _tiff(dataset: DatasetReader, ycbcr: bool) -> Detection:
     tables = bytes.fromhex(dataset.get_tag_item("JPEGTABLES", "TIFF", bidx=1) or "")
     headers = []
     with open_bytes(re.sub(r"^GTIFF_DIR:\d+:", "", dataset.name)) as file:
@@ -121,7 +121,7 @@ def _tiff(dataset: DatasetReader, ycbcr: bool) -> Evidence:
             file.seek(offset)
             # In a TIFF the photometric tag decides the colour space, whatever the stream's own markers say.
             headers.append(replace(jpeg_header.parse(file, tables), ycbcr=ycbcr))
-    return _from_headers(headers, dataset) if headers else Evidence(reason="it has no stored tiles")
+    return _from_headers(headers, dataset) if headers else Detection(reason="it has no stored tiles")
 
 
 def _block_offsets(dataset: DatasetReader) -> Iterator[int]:
@@ -134,7 +134,7 @@ def _block_offsets(dataset: DatasetReader) -> Iterator[int]:
             yield int(offset)
 
 
-def _nitf(dataset: DatasetReader) -> Evidence:
+def _nitf(dataset: DatasetReader) -> Detection:
     name, image = nitf.split_name(dataset.name)
     with open_bytes(name) as file:
         try:
@@ -147,12 +147,12 @@ def _nitf(dataset: DatasetReader) -> Evidence:
         return _from_headers([jpeg_header.parse(file)], dataset)
 
 
-def _tile_store(dataset: DatasetReader) -> Evidence:
+def _tile_store(dataset: DatasetReader) -> Detection:
     store = read_tile_store(dataset)
     if not store.jpeg_samples:
-        return _no_model("WebP") if store.has_webp else Evidence()
+        return _no_model("WebP") if store.has_webp else Detection()
     found = _from_headers([jpeg_header.parse(io.BytesIO(tile)) for tile in store.jpeg_samples], dataset)
     if isinstance(found.codec, JPEG) and found.codec.mode == "rgb":
         # GDAL repeats a grey tile's one band as red, green and blue.
-        found = Evidence(JPEG(mode="grey", tables=found.codec.tables))
+        found = Detection(JPEG(mode="grey", tables=found.codec.tables))
     return replace(found, origin=store.origin, lossless_parts=store.other_tiles)

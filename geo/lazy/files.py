@@ -17,7 +17,7 @@ from oto_tf.inference.restoration import chunk_side
 from ...geometry import Box
 from ..errors import SourceError
 from ..read import handles
-from ..read.random_access import in_any_order
+from ..read.random_access import with_random_access
 from ..read.raster import SWATH, Block, Raster, stamp_of
 from ..run import workers
 from ..run.plan import Plan
@@ -41,7 +41,7 @@ def open(source: str | os.PathLike[str], *, masked: bool = False, chunk: int | N
     """
     # A VRT that is still open would go on showing the blocks of a file that has since been replaced.
     handles.forget_all()
-    raster = in_any_order(Raster.open(source))
+    raster = with_random_access(Raster.open(source))
     data = Pixels(raster, masked).lazily(_DEFAULT_SIDE if chunk is None else chunk)
     with raster.dataset() as dataset:
         array = label(data, dataset)
@@ -125,7 +125,7 @@ def read_restored(source: RestoredSource, box: Box, side: int | None = None) -> 
         regions = source.regions_in(box)
         for region in (region for region in regions if region.copied and region.name != raster.name):
             _check_unchanged(source.file_of(region))
-        for reason in {source.finding(region).reason for region in regions} - {None}:
+        for reason in {source.decision(region).reason for region in regions} - {None}:
             subject = "Part of " if len(source.regions) > 1 else ""
             warnings.warn(f"{subject}{raster.label} was left as it is, because {reason}.", stacklevel=1)
         if box.area <= 2 * side**2:

@@ -16,7 +16,7 @@ from oto_tf.inference.models import Model, resolve
 from ...geometry import Box
 from ..errors import SourceError
 from ..read.mosaic import find_regions
-from ..read.random_access import in_any_order
+from ..read.random_access import with_random_access
 from ..read.raster import SWATH, Raster
 from ..run.plan import Plan
 from ..run.source import RestoredSource
@@ -116,7 +116,7 @@ def _open_source(name: str | None, needed: bool) -> Raster | None:
     try:
         if name is None:
             raise SourceError("Its encoding names none, as after arithmetic, astype, where or reprojection.")
-        return in_any_order(Raster.open(name))
+        return with_random_access(Raster.open(name))
     except SourceError as error:
         if not needed:
             return None

@@ -19,7 +19,7 @@ from oto_tf.inference.models import Model, choose
 from oto_tf.inference.restoration import Restoration
 
 from ...geometry import Box, Point, sample_boxes
-from ..detect.decision import Finding
+from ..detect.decision import Decision
 from ..read.raster import SWATH, Block, Raster
 from ..run import workers
 from ..run.plan import Plan
@@ -95,13 +95,13 @@ def _restore_plane(data: dask.array.Array, raster: _InMemory, unmeasured: Restor
     token = tokenize(data.name, repr(codec), unmeasured.model.digest, unmeasured.origin, raster.nodata, raster.colours)
     windows = [data[:, *box.within(raster.extent)] for box in boxes]
     shared = dask.delayed(_Examiner(raster, unmeasured), f"oto-examiner-{token}", traverse=False)
-    finding = dask.delayed(_Examiner.examine)(shared, windows, dask_key_name=f"oto-examine-{token}")
+    decision = dask.delayed(_Examiner.examine)(shared, windows, dask_key_name=f"oto-examine-{token}")
     depths = {axis: depth * (data.numblocks[axis] > 1) for axis in (1, 2)}
     overlapping = dask.array.overlap.overlap(data, {0: 0, **depths}, "none", allow_rechunk=False)
     edges = tuple(np.cumsum((0, *spans)) for spans in data.chunks[1:])
     work = _Cutter(raster, edges, depth).restore
     return dask.array.map_blocks(
-        work, overlapping, finding, name=f"oto-restore-{token}", chunks=data.chunks, meta=data._meta
+        work, overlapping, decision, name=f"oto-restore-{token}", chunks=data.chunks, meta=data._meta
     )
 
 
@@ -109,7 +109,7 @@ class _Examiner:
     def __init__(self, raster: _InMemory, unmeasured: Restoration) -> None:
         self.raster, self.unmeasured = raster, unmeasured
 
-    def examine(self, windows: list[np.ndarray]) -> Finding:
+    def examine(self, windows: list[np.ndarray]) -> Decision:
         """Measures the codec once for all chunks. Where JPEG's blocks show in the pixels, they settle the grid."""
         codec, origin = self.unmeasured.codec, self.unmeasured.origin
         samples = whole_samples([self.raster.image_of(Block(window.transpose(1, 2, 0), None)) for window in windows])
@@ -124,15 +124,15 @@ class _Examiner:
         card, bands = self.unmeasured.model.card, len(self.raster.image_bands)
         if reason := why_unfit(card, codec, bands, self.raster.dtype):
             warnings.warn(f"The array was left as it is, because {reason}.", stacklevel=1)
-            return Finding(codec, "given", reason=reason)
-        return Finding(codec, "given", replace(self.unmeasured, codec=codec, origin=origin))
+            return Decision(codec, "given", reason=reason)
+        return Decision(codec, "given", replace(self.unmeasured, codec=codec, origin=origin))
 
 
 class _Cutter:
     def __init__(self, raster: _InMemory, edges: tuple[np.ndarray, ...], depth: int) -> None:
         self.raster, self.edges, self.depth = raster, edges, depth
 
-    def restore(self, values: np.ndarray, finding: Finding, block_id: tuple[int, ...] = ()) -> np.ndarray:
+    def restore(self, values: np.ndarray, decision: Decision, block_id: tuple[int, ...] = ()) -> np.ndarray:
         """One chunk, given with its halo."""
         workers.prepare()
         (top, bottom), (left, right) = (
@@ -141,6 +141,6 @@ class _Cutter:
         box = Box(top, left, bottom, right)
         raster = replace(self.raster, pixels=values.transpose(1, 2, 0), held=box.grown(self.depth) & self.raster.extent)
         image, valid = raster.image_of(raster.read(box))
-        assert finding.codec is not None
-        check_values(image if valid is None else image[np.broadcast_to(valid, image.shape)], finding.codec)
-        return np.ascontiguousarray(restore_file(raster, finding, box)[1].pixels.transpose(2, 0, 1))
+        assert decision.codec is not None
+        check_values(image if valid is None else image[np.broadcast_to(valid, image.shape)], decision.codec)
+        return np.ascontiguousarray(restore_file(raster, decision, box)[1].pixels.transpose(2, 0, 1))

@@ -19,7 +19,7 @@ from oto_tf.inference.models import LocalModel, Model
 from oto_tf.inference.restoration import chunk_side
 
 from ...geometry import Box
-from ..detect.decision import MODEL_TAG, Finding
+from ..detect.decision import MODEL_TAG, Decision
 from ..errors import SourceError
 from ..limits import MAX_CHUNK
 from ..read import handles
@@ -81,12 +81,12 @@ class Job:
             self.area = area.Area(aoi, raster)
         self.box = self.area.box if self.area else raster.extent
         with handles.cache_of(raster.cache_for(0)), settings():
-            self.findings = self._examine()
+            self.decisions = self._examine()
         self.plan = self._plan_for(self._default_side() if chunk is None else chunk)
 
     @cached_property
     def _files(self) -> list[Raster]:
-        return list(dict.fromkeys([self.raster, *map(self.source.file_of, self.findings)]))
+        return list(dict.fromkeys([self.raster, *map(self.source.file_of, self.decisions)]))
 
     @cached_property
     def _swaths(self) -> tuple[int, int]:
@@ -114,35 +114,35 @@ class Job:
         if self.models and light and self.raster.pixel_bytes <= _LIGHT_PIXEL_BYTES:
             side = _LIGHT_CHUNK
         # Where small files form a regular grid, a chunk takes whole ones: a cut file would need halos.
-        period = math.gcd(*(a - b for r in self.findings for a, b in zip(r.box.corner, self.box.corner, strict=True)))
+        period = math.gcd(*(a - b for r in self.decisions for a, b in zip(r.box.corner, self.box.corner, strict=True)))
         period = math.lcm(period, TILE_MULTIPLE)
         return side // period * period if 0 < period <= side else side
 
-    def _examine(self) -> dict[Region, Finding]:
-        findings, failures = {}, []
+    def _examine(self) -> dict[Region, Decision]:
+        decisions, failures = {}, []
         for region in self.source.regions_in(self.box):
             if region.name and (self.area is None or self.area.touches(region.box)):
                 try:
                     self.source.file_of(region)
-                    findings[region] = self.source.finding(region)
+                    decisions[region] = self.source.decision(region)
                 except SourceError as error:
                     failures.append(error)
         if failures and self.raster.driver == "VRT":
             raise SourceError(f"{self.raster.label} has {len(failures)} unusable source(s). The first: {failures[0]}")
         if failures:
             raise failures[0]
-        return findings
+        return decisions
 
     @cached_property
     def models(self) -> list[Model]:
-        return list(dict.fromkeys(found.restoration.model for found in self.findings.values() if found.restoration))
+        return list(dict.fromkeys(found.restoration.model for found in self.decisions.values() if found.restoration))
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
         """The files in groups that are treated alike, the largest first."""
         files: Counter[tuple[Any, ...]] = Counter()
         pixels: Counter[tuple[Any, ...]] = Counter()
-        for region, found in self.findings.items():
+        for region, found in self.decisions.items():
             key = found.codec and str(found.codec), found.basis, found.restoration and found.restoration.model.card.name
             files[*key, found.reason] += 1
             pixels[*key, found.reason] += (region.box & self.box).area
@@ -151,7 +151,7 @@ class Job:
     @property
     def multiply_adds(self) -> int:
         total = 0
-        for region, found in self.findings.items():
+        for region, found in self.decisions.items():
             if found.restoration:
                 file = self.source.file_of(region)
                 passes = found.restoration.passes(len(file.image_bands), file.dtype)
@@ -224,7 +224,7 @@ class Job:
 
     def fingerprint(self) -> dict[str, str]:
         """Digests of all that decides the pixels, by the word that a message would use for each."""
-        restorations = [(region, found.restoration) for region, found in self.findings.items()]
+        restorations = [(region, found.restoration) for region, found in self.decisions.items()]
         parts = {
             "source": sorted(
                 json.dumps([posixpath.basename(file.label), file.shape, _version(file)]) for file in self._files

@@ -13,7 +13,7 @@ from oto_tf.inference.models import Model, resolve
 from oto_tf.inference.restoration import Restoration, as_index
 
 from ...geometry import Box
-from ..detect.decision import Finding, examine
+from ..detect.decision import Decision, examine
 from ..read import handles
 from ..read.mosaic import RESAMPLED, Region, find_regions
 from ..read.raster import Block, Raster
@@ -35,11 +35,11 @@ class RestoredSource:
     codec: Codec | None
     model: Model | str
     _files: dict[Region, Raster] = field(default_factory=dict, compare=False, repr=False)
-    _findings: dict[Raster, Finding] = field(default_factory=dict, compare=False, repr=False)
+    _decisions: dict[Raster, Decision] = field(default_factory=dict, compare=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # What is known travels along. It is copied first, because other threads may be adding to it.
-        return type(self), (self.raster, self.regions, self.codec, self.model, dict(self._files), dict(self._findings))
+        return type(self), (self.raster, self.regions, self.codec, self.model, dict(self._files), dict(self._decisions))
 
     @classmethod
     def open(
@@ -65,22 +65,22 @@ class RestoredSource:
             self._files[region] = file if region.nodata is None else replace(file, nodata=(region.nodata,) * file.count)
         return self._files[region]
 
-    def finding(self, region: Region) -> Finding:
+    def decision(self, region: Region) -> Decision:
         if not region.copied:
-            return Finding(reason=RESAMPLED)
-        if (file := self.file_of(region)) not in self._findings:
-            self._findings[file] = examine(file, self.codec, self.model)
-        return self._findings[file]
+            return Decision(reason=RESAMPLED)
+        if (file := self.file_of(region)) not in self._decisions:
+            self._decisions[file] = examine(file, self.codec, self.model)
+        return self._decisions[file]
 
     def read(self, box: Box) -> Block:
         """The restored pixels of a box, with the source's mask. It may be called from several threads."""
         with handles.cache_of(self.raster.cache_for(box.shape[0])):
             if self.raster.driver != "VRT":
-                return restore_file(self.raster, self.finding(Region.whole(self.raster)), box)[1]
+                return restore_file(self.raster, self.decision(Region.whole(self.raster)), box)[1]
             return self._read_mosaic(box)
 
     def _read_mosaic(self, box: Box) -> Block:
-        layers = [(region, self.finding(region)) for region in self.regions_in(box)]
+        layers = [(region, self.decision(region)) for region in self.regions_in(box)]
         if self._is_tiled_by(box, [region for region, _ in layers]):
             return self._paste(box, layers)
         return self._swap(box, layers)
@@ -98,16 +98,16 @@ class RestoredSource:
                 return False
         return True
 
-    def _paste(self, box: Box, layers: list[tuple[Region, Finding]]) -> Block:
+    def _paste(self, box: Box, layers: list[tuple[Region, Decision]]) -> Block:
         """The common case, in which each file is decoded only once."""
         result = np.empty((*box.shape, self.raster.count), self.raster.dtype)
-        parts = [(self.file_of(region), finding, region.in_file(box)) for region, finding in layers]
+        parts = [(self.file_of(region), decision, region.in_file(box)) for region, decision in layers]
         for (region, _), blocks in zip(layers, restore_files(parts), strict=True):
             stored, restored = (block.pixels[..., as_index([band for _, band in region.bands])] for block in blocks)
             result[(region.box & box).within(box)] = off_nodata(self.raster, restored, stored)
         return Block(result, None)
 
-    def _swap(self, box: Box, layers: list[tuple[Region, Finding]]) -> Block:
+    def _swap(self, box: Box, layers: list[tuple[Region, Decision]]) -> Block:
         """GDAL composes the mosaic. Each value that it took from a file is then swapped for the restored one."""
         mosaic = self.raster.read(box)
         # What lies under every file that is restored does not matter.
@@ -120,7 +120,7 @@ class RestoredSource:
         _, valid = self.raster.image_of(mosaic)
         if valid is not None:
             free[..., self.raster.image_bands] = valid
-        for region, finding in reversed(layers):
+        for region, decision in reversed(layers):
             part = region.box & box
             if region.copied:
                 part &= self.file_of(region).extent.moved(*region.offset)
@@ -132,7 +132,7 @@ class RestoredSource:
                 free[rows, columns, shown] = False
                 continue
             file = self.file_of(region)
-            stored, restored = restore_file(file, finding, region.in_file(part))
+            stored, restored = restore_file(file, decision, region.in_file(part))
             mine = free[rows, columns, shown] & (mosaic.pixels[rows, columns, shown] == stored.pixels[..., taken])
             if (file_valid := file.image_of(stored)[1]) is not None and file_valid.shape[2] == 1:
                 mine &= file_valid
@@ -150,18 +150,18 @@ class RestoredSource:
         return np.array([region.box for region in self.regions], "int64").reshape(-1, 4).T.copy()
 
 
-def restore_file(raster: Raster, finding: Finding, box: Box) -> tuple[Block, Block]:
+def restore_file(raster: Raster, decision: Decision, box: Box) -> tuple[Block, Block]:
     """A box of one file, as stored and as restored."""
-    return restore_files([(raster, finding, box)])[0]
+    return restore_files([(raster, decision, box)])[0]
 
 
-def restore_files(parts: Sequence[tuple[Raster, Finding, Box]]) -> list[tuple[Block, Block]]:
+def restore_files(parts: Sequence[tuple[Raster, Decision, Box]]) -> list[tuple[Block, Block]]:
     """The same for several. Those that are alike, as a mosaic's tiles mostly are, go through the model together."""
     stored: list[Block] = []
     images: dict[int, np.ndarray] = {}
     alike: dict[tuple[Restoration, Box, Hashable], dict[int, np.ndarray]] = {}
-    for index, (raster, finding, box) in enumerate(parts):
-        restoration = finding.restoration
+    for index, (raster, decision, box) in enumerate(parts):
+        restoration = decision.restoration
         needed = box if restoration is None else restoration.needed(box)
         block, wanted = raster.read(needed), box.within(needed)
         stored.append(Block(block.pixels[wanted], None if block.mask is None else block.mask[wanted]))
@@ -179,12 +179,12 @@ def restore_files(parts: Sequence[tuple[Raster, Finding, Box]]) -> list[tuple[Bl
     ]
 
 
-def _with_image(stored: Block, pixels: np.ndarray, raster: Raster, finding: Finding, box: Box) -> Block:
+def _with_image(stored: Block, pixels: np.ndarray, raster: Raster, decision: Decision, box: Box) -> Block:
     """A stored block with restored image bands, except where they must stay as they are."""
     if raster.alpha_bands:
         image, pixels = pixels, stored.pixels.copy()
         pixels[..., as_index(raster.image_bands)] = image
-    for part in finding.lossless_parts:
+    for part in decision.lossless_parts:
         pixels[(part & box).within(box)] = stored.pixels[(part & box).within(box)]
     return Block(off_nodata(raster, pixels, stored.pixels), stored.mask)
 
