@@ -1,7 +1,6 @@
 """What the speed benchmark times: each feature through each interface, on inputs of one size."""
 
 import multiprocessing
-import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -52,7 +51,6 @@ class Services:
 
     @cached_property
     def served_model(self) -> str:
-        sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
         from model_server import Process
 
         server = Process("oto", oto_tf.export("jpeg-fast", self.folder / "served").parent).start()

@@ -14,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from safetensors.numpy import load_file
 
 import oto_tf
 from oto_tf.backend import start_quietly
@@ -33,6 +32,7 @@ def resnet18(path: Path) -> Callable[[np.ndarray], np.ndarray]:
     """timm's ResNet-18 up to its pooling: (n, height, width, 3) uint8 to features of length 1."""
     start_quietly()
     import tensorflow as tf
+    from safetensors.numpy import load_file
 
     weights = load_file(path)
 

@@ -2,13 +2,12 @@
 
     python benchmarks/serving.py DATA WORK [--side 8192] [--model jpeg-fast] [--runs 3]
 
-DATA holds train/. The server is `tensorflow_model_server` if that is on PATH, and else the tests' stand-in, in a
-process of its own. Runs alternate, after one of each that is not counted, and the medians are printed.
+DATA holds train/. The server is `tensorflow_model_server` if that is on PATH, and else the stand-in of model_server.py,
+in a process of its own. Runs alternate, after one of each that is not counted, and the medians are printed.
 """
 
 import argparse
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 
@@ -36,7 +35,6 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     start_quietly()
-    sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
     from model_server import REAL_SERVER, Process
 
     options.work.mkdir(parents=True, exist_ok=True)

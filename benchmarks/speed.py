@@ -18,9 +18,9 @@ from statistics import median
 import numpy as np
 from cases import DECODING, JPEG2000, SMALL, TILED, Bench, Services, oto, own_process
 
-import oto_tf
 from oto_tf.backend import start_quietly
 from oto_tf.geo.run.process import NOT_NEEDED
+from oto_tf.inference import models
 
 NETWORKS = {"jpeg-fast": 2048, "jpeg-best": 1024, "jpeg2000-fast": 2048}
 _LEAN_IMPORT = f"import sys; sys.modules.update(dict.fromkeys({NOT_NEEDED})); import tensorflow"
@@ -59,7 +59,7 @@ def report(rounds: list[Rates], names: Sequence[str]) -> None:
     print(f"| ffmpeg `spp=6:3` | {ratio('spp'):.2f} Mpx/s | |")
     print(f"| DnCNN-3's architecture | {ratio('DnCNN-3'):.2f} Mpx/s | |")
     for name in NETWORKS:
-        share = ratio(name, "product") * oto_tf.models.resolve(name).card.multiply_adds
+        share = ratio(name, "product") * models.resolve(name).card.multiply_adds
         print(f"| The `{name}` network alone | {ratio(name):.2f} Mpx/s | {share:.0%} |")
 
     print("\n| Case | Small, Mpx/s | Large, Mpx/s | x `spp` | x DnCNN-3 | Of `fast` alone | Of tiled |")

@@ -1,4 +1,4 @@
-"""A stand-in for `tensorflow_model_server`, on loopback, and a way to run either as a process.
+"""A stand-in for `tensorflow_model_server`, on loopback, and a way to run either as a process. The tests use it too.
 
 The stand-in speaks the protocol through the generated classes of `tensorflow-serving-api`, runs each version in a
 graph-mode session, and answers as the real server's source says that it does. As a script
@@ -17,10 +17,12 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Any, Self
 
 import grpc
 import numpy as np
@@ -33,22 +35,24 @@ os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 REAL_SERVER = shutil.which("tensorflow_model_server")
 _TLS_FIELDS = "server_key", "server_cert", "custom_ca"
 _STATUS = {status.value[0]: status for status in grpc.StatusCode}
+Arrays = Mapping[str, np.ndarray]
+Tls = Sequence[str | None] | None
 
 
 class Servable:
     """One loaded version. Only the script warms it up, as that takes seconds."""
 
-    def __init__(self, folder):
+    def __init__(self, folder: Path) -> None:
         self.session = tf.compat.v1.Session(graph=tf.Graph())
         with self.session.graph.as_default():
             self.signatures = tf.compat.v1.saved_model.load(self.session, ["serve"], str(folder)).signature_def
         self.folder = folder
 
-    def warm_up(self):
+    def warm_up(self) -> None:
         for request in warm_up_requests(self.folder):
             self.predict(request)
 
-    def run(self, name, inputs):
+    def run(self, name: str, inputs: Arrays) -> Arrays:
         if (name := name or "serving_default") not in self.signatures:
             raise tf.errors.FailedPreconditionError(None, None, f'Serving signature key "{name}" not found.')
         signature = self.signatures[name]
@@ -60,23 +64,23 @@ class Servable:
         feeds = {signature.inputs[key].name: value for key, value in inputs.items()}
         return self.session.run({key: output.name for key, output in signature.outputs.items()}, feeds)
 
-    def predict(self, request):
+    def predict(self, request: predict_pb2.PredictRequest) -> Arrays:
         inputs = {key: tf.make_ndarray(tensor) for key, tensor in request.inputs.items()}
         return self.run(request.model_spec.signature_name, inputs)
 
 
 @cache
-def load(folder):
+def load(folder: Path) -> Servable:
     return Servable(folder)
 
 
-def warm_up_requests(folder):
+def warm_up_requests(folder: Path) -> list[predict_pb2.PredictRequest]:
     path = Path(folder, "assets.extra/tf_serving_warmup_requests")
     records = tf.data.TFRecordDataset(str(path)).as_numpy_iterator() if path.exists() else []
     return [prediction_log_pb2.PredictionLog.FromString(record).predict_log.request for record in records]
 
 
-def fill_typed_fields(tensor, array):
+def fill_typed_fields(tensor: Any, array: np.ndarray) -> None:
     """Writes a tensor as the real server does: into `int_val` and its like, not into `tensor_content`."""
     tensor.dtype = tf.as_dtype(array.dtype).as_datatype_enum
     tensor.tensor_shape.CopyFrom(tf.TensorShape(array.shape).as_proto())
@@ -96,14 +100,23 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
     request and its context, so that a test can watch, delay or fail it.
     """
 
-    def __init__(self, name, folder, *, port=0, rest_port=0, max_message=2**31 - 1, tls=None):
+    def __init__(
+        self,
+        name: str,
+        folder: Path,
+        *,
+        port: int = 0,
+        rest_port: int = 0,
+        max_message: int = 2**31 - 1,
+        tls: Tls = None,
+    ) -> None:
         self.name, self.folder, self.port, self.rest_port = name, Path(folder), port, rest_port
         self.max_message, self.tls = max_message, tls
         self.before = lambda request, context: None
         self._server = self._rest = None
         self._awake = threading.Event()
 
-    def start(self):
+    def start(self) -> Self:
         options = [("grpc.max_receive_message_length", self.max_message), ("grpc.so_reuseport", 0)]
         self._server = grpc.server(ThreadPoolExecutor(16), options=options)
         prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(self, self._server)
@@ -121,10 +134,10 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
         threading.Thread(target=self._rest.serve_forever, args=(0.05,), daemon=True).start()
         return self
 
-    def freeze(self):
+    def freeze(self) -> None:
         self._awake.clear()
 
-    def stop(self):
+    def stop(self) -> None:
         if self._server:
             stopped = self._server.stop(None)
             self._awake.set()
@@ -133,7 +146,7 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
             self._rest.server_close()
         self._server = self._rest = None
 
-    def servable(self, name, version):
+    def servable(self, name: str, version: int | None) -> tuple[int, Servable]:
         folders = self.folder.iterdir() if name == self.name else []
         loaded = dict(sorted((int(folder.name), folder) for folder in folders if folder.name.isdigit())[-2:])
         chosen = max(loaded, default=None) if version is None else version
@@ -142,7 +155,9 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
             raise tf.errors.NotFoundError(None, None, f"Servable not found for request: {wanted}")
         return chosen, load(loaded[chosen].resolve())
 
-    def Predict(self, request, context):
+    def Predict(
+        self, request: predict_pb2.PredictRequest, context: grpc.ServicerContext
+    ) -> predict_pb2.PredictResponse:
         spec = request.model_spec
         self._awake.wait()
         if "pixels" in request.inputs:
@@ -159,7 +174,7 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
             fill_typed_fields(response.outputs[key], array)
         return response
 
-    def predict_json(self, path, body):
+    def predict_json(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
         _, servable = self.servable(path.removeprefix("/v1/models/").removesuffix(":predict"), None)
         files = np.array([base64.b64decode(row["b64"], validate=True) for row in body["instances"]], object)
         (key,) = servable.signatures[body["signature_name"]].inputs
@@ -171,7 +186,7 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
 class _RestHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
-    def do_POST(self):
+    def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         try:
             status, answer = 200, self.server.stand_in.predict_json(self.path, body)
@@ -183,11 +198,11 @@ class _RestHandler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
-    def log_message(self, *arguments):
+    def log_message(self, *arguments: Any) -> None:
         pass
 
 
-def _as_the_runtime_said(error):
+def _as_the_runtime_said(error: tf.errors.OpError) -> str:
     """Python adds stack traces to the runtime's message, and the real server cuts it at 1024 characters."""
     return (error.__context__ or error).message[:1024]
 
@@ -198,7 +213,15 @@ class Process:
     The real server listens on every interface, and has no flag that says otherwise.
     """
 
-    def __init__(self, name, folder, *, program=REAL_SERVER, max_message=None, tls=None):
+    def __init__(
+        self,
+        name: str,
+        folder: Path,
+        *,
+        program: str | None = REAL_SERVER,
+        max_message: int | None = None,
+        tls: Tls = None,
+    ) -> None:
         self.name, self.port, self.rest_port = name, free_port(), free_port()
         self._files, folder = tempfile.TemporaryDirectory(), Path(folder).resolve()
         flags = {"port": self.port, "rest_api_port": self.rest_port, "model_name": name, "model_base_path": folder}
@@ -214,7 +237,7 @@ class Process:
         self.command += [f"--{flag}={value}" for flag, value in flags.items()]
         self._process = None
 
-    def start(self):
+    def start(self) -> Self:
         self._process = subprocess.Popen(self.command, stderr=subprocess.DEVNULL)
         deadline = time.monotonic() + 180
         # Both open their ports, REST last, once the model has loaded.
@@ -226,22 +249,22 @@ class Process:
         self.stop()
         raise RuntimeError(f"The server did not start: {' '.join(self.command)}")
 
-    def stop(self):
+    def stop(self) -> None:
         if self._process:
             self._process.kill()
             self._process.wait()
 
-    def freeze(self):
+    def freeze(self) -> None:
         self._process.send_signal(signal.SIGSTOP)
 
 
-def free_port():
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, default=8500)
     parser.add_argument("--rest_api_port", type=int, default=8501)
