@@ -140,15 +140,15 @@ def test_files_with_no_visible_loss_are_left(options, reason, oto, tmp_path):
     assert gap(read(tmp_path / "out.tif"), read(source)) == 0
 
 
-@pytest.mark.parametrize("target", [32, 38, 42])
-def test_very_sharp_imagery_does_not_come_out_worse(target):
+def test_very_sharp_imagery_does_not_come_out_worse():
     sharp = scene(192, 192)
     grey = sharp.mean(axis=2, keepdims=True)
     saturated = (128 + 1.6 * (grey + 3 * (sharp - grey) - 110)).clip(0, 255).astype("uint8")
     unrelated = np.dstack([sharp[..., 0], sharp[::-1, :, 1], sharp[:, ::-1, 2]])
     for clean in (saturated, unrelated):
-        decoded = JPEG2000(psnr=target).degrade(clean)
-        assert gain(clean, decoded, oto_tf.restore(decoded, "jpeg2000")) > -0.1
+        versions = [JPEG2000(psnr=target).degrade(clean) for target in (24, 32, 38, 42)]
+        gains = [gain(clean, decoded, oto_tf.restore(decoded, "jpeg2000")) for decoded in versions]
+        assert min(gains) > -0.1 and max(gains) > 0.02
 
 
 def test_chunks_agree(oto, tmp_path):

@@ -21,6 +21,17 @@ SCENES = {
     "snow": 251 + (CLEAN - CLEAN.mean()) / 30 + GRAIN,
     "unrelated bands": np.dstack([CLEAN[..., 0], CLEAN[::-1, :, 1], 255 - CLEAN[..., 2]]),
 }
+NOTHING_TO_GAIN = {"dark water", "snow"}
+# In dB at quality 30. It is a third of what a small model gains, so it holds for new weights and for int8.
+LEAST_GAIN = 0.2
+
+
+def gain_of_plain_scene_beside(guarded):
+    """A guard is local, so the rest of the image must still be restored."""
+    clean = np.hstack([guarded, CLEAN[..., : guarded.shape[2]]])
+    decoded = JPEG(30).degrade(clean)
+    restored = oto_tf.restore(decoded, JPEG(30))
+    return gain(*(image[:, guarded.shape[1] :] for image in (clean, decoded, restored)))
 
 
 @pytest.mark.filterwarnings("ignore:The image was left")
@@ -31,6 +42,11 @@ def test_no_scene_comes_out_worse(name):
         decoded = codec.degrade(clean)
         restored = oto_tf.restore(decoded, codec)
         assert gap(restored, decoded) == 0 or gain(clean, decoded, restored) > -0.1, codec
+    if name in NOTHING_TO_GAIN:
+        assert gain_of_plain_scene_beside(clean) > LEAST_GAIN
+    else:
+        decoded = JPEG(30).degrade(clean)
+        assert gain(clean, decoded, oto_tf.restore(decoded, JPEG(30))) > LEAST_GAIN
 
 
 @pytest.mark.parametrize("quality", [5, 30, 75])
@@ -47,6 +63,8 @@ def test_tables_too_fine_to_improve_on_are_left_with_the_reason():
     assert JPEG(96, "444").why_untouched() is None and JPEG(100, "420").why_untouched() is None
     with pytest.warns(UserWarning, match="tables are so fine"):
         assert gap(oto_tf.restore(CLEAN, JPEG(99, "444")), CLEAN) == 0
+    decoded = JPEG(90, "444").degrade(CLEAN)
+    assert gain(CLEAN, decoded, oto_tf.restore(decoded, JPEG(90, "444"))) > 0
 
 
 @pytest.mark.parametrize(
@@ -69,6 +87,7 @@ def test_pixels_that_were_enlarged_to_whole_blocks_keep_their_edges(factor, band
         decoded = codec.degrade(clean)
         restored = oto_tf.restore(decoded, codec)
         assert gap(restored, decoded) == 0 or gain(clean, decoded, restored) > -0.1, codec
+    assert gain_of_plain_scene_beside(clean) > LEAST_GAIN
 
 
 def test_the_guard_for_enlarged_pixels_makes_no_seams(tmp_path):

@@ -39,7 +39,8 @@ def test_flat_blocks_stay_as_they_are():
     clean = CLEAN.astype("uint16") + 3000
     clean[:64] = 0
     decoded = SPIHT(16).degrade(clean)
-    np.testing.assert_array_equal(oto_tf.restore(decoded, SPIHT(16))[:64], decoded[:64])
+    restored = oto_tf.restore(decoded, SPIHT(16))
+    assert gap(restored[:64], decoded[:64]) == 0 < gap(restored, decoded)
 
 
 @pytest.mark.parametrize("codec, reason", [(SPIHT(2), "loses too little"), (SPIHT(16, 64), "only blocks of 32 px")])
@@ -47,3 +48,5 @@ def test_what_the_model_has_not_seen_is_left_as_it_is(codec, reason):
     decoded = codec.degrade(CLEAN)
     with pytest.warns(UserWarning, match=reason):
         np.testing.assert_array_equal(oto_tf.restore(decoded, codec), decoded)
+    known = SPIHT(16).degrade(CLEAN)
+    assert gap(oto_tf.restore(known, SPIHT(16)), known) > 0
