@@ -15,6 +15,7 @@ from oto_tf.inference.models import Model, resolve
 
 from ...geometry import Box
 from ..errors import SourceError
+from ..read.gdal_hooks import is_plain_rioxarray_read
 from ..read.mosaic import find_regions
 from ..read.random_access import with_random_access
 from ..read.raster import SWATH, Raster
@@ -137,11 +138,9 @@ def _read_straight_from(raster: Raster, image: xarray.DataArray) -> bool | None:
 
 
 def _is_whole_rioxarray(raster: Raster, image: xarray.DataArray) -> bool:
-    """Whether the data is nothing but rioxarray's unmasked reading of a file, still to be done."""
-    if not image.chunks or image.dtype != raster.dtype or "dtype" in image.encoding:
-        return False
-    name = image.data.name
-    return name.startswith("open_rasterio-") and set(image.data.dask.layers) == {name, f"original-{name}"}
+    """Whether the data is rioxarray's lazy, unmasked and unchanged reading of a file."""
+    is_raw = image.dtype == raster.dtype and "dtype" not in image.encoding
+    return bool(image.chunks) and is_raw and is_plain_rioxarray_read(image.data)
 
 
 def _source_of(array: xarray.DataArray) -> str | None:

@@ -1,30 +1,26 @@
 """Opening sources, local or remote, as rasters and as bytes."""
 
-import ctypes
 import io
-import logging
 import os
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from functools import cache
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import rasterio
-import rasterio._base
-from rasterio._err import CPLE_BaseError
-from rasterio._path import _parse_path
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.env import get_gdal_config
+from rasterio.errors import NotGeoreferencedWarning
 from rasterio.io import DatasetReader
 
 from oto_tf.errors import ArgumentError
 
 from ..errors import FileError, NotARasterError, SourceError
-from ..redaction import public_name, redact, remember
+from ..redaction import public_name, remember
+from . import gdal_hooks
+from .gdal_hooks import GDAL_ERRORS
 
-GDAL_ERRORS = (RasterioError, CPLE_BaseError)
 _SETTINGS = {
     # A progressive .jpg can only be decoded whole.
     "GDAL_ALLOW_LARGE_LIBJPEG_MEM_ALLOC": "YES",
@@ -39,26 +35,17 @@ _PLAINLY_NOT_VRT = (".tif", ".tiff", ".jpg", ".jp2")
 _CATCHING_WARNINGS = threading.Lock()
 
 
-def _without_secrets(record: logging.LogRecord) -> bool:
-    record.msg, record.args = redact(record.getMessage()), None
-    return True
-
-
-# GDAL's own messages, which quote URLs whole, reach Python through these.
-for _logger in ("rasterio._env", "rasterio._err", "rasterio._base", "rasterio._io", "rasterio"):
-    logging.getLogger(_logger).addFilter(_without_secrets)
-
-
 def gdal_name(source: str | os.PathLike[str]) -> str:
     """The name by which GDAL opens a path or URL, from any working directory."""
     if not isinstance(source, str | os.PathLike):
         raise ArgumentError(f"A source is one path or URL. Received: {type(source).__name__}")
     name = os.fspath(source)
-    remember(name)
+    if remember(name):
+        gdal_hooks.secret_seen.set()
     check_name(name)
     if os.path.lexists(name):
         return os.path.abspath(name)  # noqa: PTH100 - sidecars lie beside a link, not beside its target
-    return str(_parse_path(name).as_vsi()) if "://" in name else name
+    return gdal_hooks.vsi_name(name) if "://" in name else name
 
 
 def check_name(name: str) -> None:
@@ -75,7 +62,7 @@ def is_virtual(name: str) -> bool:
 
 
 def likely_faults(name: str) -> str:
-    """What a source may be if it cannot be read."""
+    """The likely causes of a failed read, for an error message."""
     return "truncated, damaged or out of reach" if is_virtual(name) else "truncated or damaged"
 
 
@@ -98,35 +85,23 @@ def pixels_only(name: str) -> dict[str, str]:
 
 @contextmanager
 def settings(*, one_thread: bool = False, **more: str) -> Iterator[None]:
-    """GDAL's settings for reading, except those that the user has made. They hold in this thread alone.
-
-    `rasterio.Env` would set them for the whole process, where they would change how other threads open files.
-    """
-    gdal = gdal_library()
-    wanted = {key.encode(): value.encode() for key, value in (_SETTINGS | more).items()}
-    wanted = {key: value for key, value in wanted.items() if gdal.CPLGetConfigOption(key, None) is None}
+    """Applies our GDAL settings in this thread, except those that the user has set."""
+    wanted = {key: value for key, value in (_SETTINGS | more).items() if get_gdal_config(key, normalize=False) is None}
     if one_thread:
-        wanted[b"GDAL_NUM_THREADS"] = b"1"
-    before = {key: gdal.CPLGetThreadLocalConfigOption(key, None) for key in wanted}
-    try:
-        for key, value in wanted.items():
-            gdal.CPLSetThreadLocalConfigOption(key, value)
-        with nullcontext() if rasterio.env.hasenv() else rasterio.Env():
-            yield
-    finally:
-        for key, value in before.items():
-            gdal.CPLSetThreadLocalConfigOption(key, value)
+        wanted["GDAL_NUM_THREADS"] = "1"
+    with gdal_hooks.secrets_hidden(), gdal_hooks.thread_options(wanted):
+        yield
 
 
 @contextmanager
 def no_georeferencing_warning() -> Iterator[None]:
-    """A plain picture is an ordinary source here. Python's warning filters are shared by all threads."""
+    """Suppresses rasterio's warning about plain pictures. It locks, because threads share the warning filters."""
     with _CATCHING_WARNINGS, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
         yield
 
 
 def cause_of(error: BaseException) -> str:
-    """The first thing that went wrong in GDAL; rasterio's own message only points to it."""
+    """GDAL's original error message, which rasterio chains behind a generic one."""
     while error.__cause__ is not None:
         error = error.__cause__
     return str(error).strip()
@@ -135,11 +110,8 @@ def cause_of(error: BaseException) -> str:
 def open_raster(source: str | os.PathLike[str], **options: Any) -> DatasetReader:
     """Opens a raster for reading, or says in one line why it cannot."""
     name = gdal_name(source)
-    if remember(name):
-        # GDAL's own threads have no logger: they would print the URL, secret and all.
-        gdal_library().CPLSetErrorHandler(gdal_library().CPLQuietErrorHandler)
     try:
-        # A TIFF that is opened with threads takes a failed request for bytes of zero.
+        # A TIFF that is opened with threads reads a failed request as zeros.
         with settings(one_thread=is_virtual(name)), no_georeferencing_warning():
             return rasterio.open(name, **options)
     except GDAL_ERRORS as error:
@@ -156,55 +128,7 @@ def open_raster(source: str | os.PathLike[str], **options: Any) -> DatasetReader
 def open_bytes(source: str | os.PathLike[str]) -> BinaryIO:
     """A seekable binary file. Remote ones go through GDAL, so they share the raster's credentials and cache."""
     name = gdal_name(source)
-    return io.BufferedReader(_VirtualFile(name)) if is_virtual(name) else Path(name).open("rb")
-
-
-@cache
-def gdal_library() -> ctypes.CDLL:
-    """The GDAL that rasterio is linked to. rasterio wraps neither its file functions nor its threads' settings."""
-    library = ctypes.CDLL(rasterio._base.__file__)
-    handle, size, text = ctypes.c_void_p, ctypes.c_uint64, ctypes.c_char_p
-    for name, result, arguments in (
-        ("CPLGetConfigOption", text, [text, text]),
-        ("CPLGetThreadLocalConfigOption", text, [text, text]),
-        ("CPLSetThreadLocalConfigOption", None, [text, text]),
-        ("VSIFOpenL", handle, [text, text]),
-        ("VSIFReadL", ctypes.c_size_t, [handle, ctypes.c_size_t, ctypes.c_size_t, handle]),
-        ("VSIFSeekL", ctypes.c_int, [handle, size, ctypes.c_int]),
-        ("VSIFTellL", size, [handle]),
-        ("VSIFCloseL", ctypes.c_int, [handle]),
-    ):
-        function = getattr(library, name)
-        function.restype, function.argtypes = result, arguments
-    return library
-
-
-class _VirtualFile(io.RawIOBase):
-    def __init__(self, name: str) -> None:
-        with settings():
-            self.handle = gdal_library().VSIFOpenL(name.encode(), b"rb")
-        if not self.handle:
-            raise SourceError(f"{name} cannot be opened.")
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        return int(
-            gdal_library().VSIFReadL((ctypes.c_char * len(buffer)).from_buffer(buffer), 1, len(buffer), self.handle)
-        )
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        # GDAL's offsets have no sign, so only absolute ones can go backwards.
-        gdal_library().VSIFSeekL(self.handle, 0, whence)
-        position = gdal_library().VSIFTellL(self.handle) + offset
-        gdal_library().VSIFSeekL(self.handle, position, os.SEEK_SET)
-        return int(position)
-
-    def close(self) -> None:
-        if self.handle and not self.closed:
-            gdal_library().VSIFCloseL(self.handle)
-        super().close()
+    if not is_virtual(name):
+        return Path(name).open("rb")
+    with settings():
+        return io.BufferedReader(gdal_hooks.VirtualFile(name))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.io import DatasetReader
 
-from .access import is_vrt, open_raster, pixels_only, settings
+from .access import gdal_name, is_vrt, open_raster, pixels_only, settings
 
 _MAX_OPEN = 64
 
@@ -38,10 +38,13 @@ def borrow(name: str, stamp: Hashable, in_mosaic: bool = False) -> Iterator[Data
     """
     key = name, stamp, in_mosaic
     with _lock:
-        handle = _handles[key] = _handles.get(key) or _Handle(is_vrt(name), pixels_only(name) if in_mosaic else {})
+        if key not in _handles:
+            # On a worker this is the first sight of the name, and gdal_name notes any secret in it.
+            _handles[key] = _Handle(is_vrt(gdal_name(name)), pixels_only(name) if in_mosaic else {})
+        handle = _handles[key]
         _handles.move_to_end(key)
         if len(_handles) > _MAX_OPEN:
-            # It closes when its last borrower lets go.
+            # The dataset closes when its last reference is dropped.
             _handles.popitem(last=False)
     # With threads, GDAL 3.10 reads wrong pixels from a VRT whose sources lie between whole pixels.
     with handle.lock, settings(one_thread=handle.is_vrt, **handle.settings):
@@ -50,7 +53,7 @@ def borrow(name: str, stamp: Hashable, in_mosaic: bool = False) -> Iterator[Data
         try:
             yield handle.dataset
         except BaseException:
-            # A decoder that has failed may go on to give zeros without complaint.
+            # A decoder that has failed may return zeros afterwards, with no error.
             handle.dataset = None
             raise
 

@@ -1,7 +1,6 @@
 """Reading vector data, and placing it on a raster's pixels."""
 
 import os
-import re
 import warnings
 from typing import Any
 
@@ -14,10 +13,8 @@ from pyproj import CRS, Transformer
 from pyproj.exceptions import ProjError
 
 from ..errors import AreaError
+from .gdal_hooks import reports_dropped_geometry
 from .raster import Raster
-
-_OF_GEOMETRY = re.compile(r"geom|coord|point|line|\bring|polygon|shape|shp|wk[bt]", re.IGNORECASE)
-_REPAIRED = re.compile("closed ring|Measured|winding order")
 
 
 def read_features(given: Any, label: str, columns: list[str] | None = None) -> geopandas.GeoDataFrame:
@@ -40,8 +37,7 @@ def read_features(given: Any, label: str, columns: list[str] | None = None) -> g
     except (DataSourceError, DataLayerError) as error:
         raise AreaError(f"{label} cannot be read: {str(error).split(';')[0]}") from None
     # GDAL only warns of a geometry that it drops.
-    messages = (str(warning.message) for warning in caught or ())
-    faults = [message for message in messages if _OF_GEOMETRY.search(message) and not _REPAIRED.search(message)]
+    faults = [str(warning.message) for warning in caught or () if reports_dropped_geometry(str(warning.message))]
     if faults and features.geometry.isna().any():
         raise AreaError(f"{label} has a geometry that cannot be read: {faults[0]}")
     return features
@@ -78,7 +74,7 @@ def polygons_of(geometries: geopandas.GeoSeries) -> geopandas.GeoSeries:
 
 
 def _is_same(first: CRS, second: Any) -> bool:
-    """Formats spell a site grid in different ways, and nothing converts between two, so its name must do."""
+    """Whether two CRSs are equal. Local grids are compared by name, because formats write them differently."""
     second = CRS.from_user_input(second)
     return first == second or (first.is_engineering and second.is_engineering and first.name == second.name)
 

@@ -1,13 +1,11 @@
 """Writing the Cloud Optimized GeoTIFF."""
 
-import ctypes
-import logging
 import os
 import threading
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
@@ -16,7 +14,8 @@ from rasterio.enums import ColorInterp
 
 from ..errors import DestinationError
 from ..read import handles
-from ..read.access import GDAL_ERRORS, cause_of, gdal_library, no_georeferencing_warning, open_raster, settings
+from ..read.access import GDAL_ERRORS, cause_of, no_georeferencing_warning, open_raster, settings
+from ..read.gdal_hooks import option_warnings, write_errors_raised
 from ..read.raster import Raster
 
 _TAKE_A_PREDICTOR = ("ZSTD", "DEFLATE", "LZW")
@@ -52,34 +51,14 @@ def creation_options(raster: Raster, wanted: Mapping[str, object], layout: Eleme
 def _try(options: Mapping[str, str], layout: Element) -> None:
     tiny = fromstring(tostring(layout))
     tiny.attrib = {"rasterXSize": "16", "rasterYSize": "16"}
-    with rasterio.MemoryFile() as file, _complaints() as complaints:
+    with rasterio.MemoryFile() as file, option_warnings() as faults:
         try:
             with settings(), no_georeferencing_warning():
                 rasterio.shutil.copy(tostring(tiny, encoding="unicode"), file.name, driver="COG", **options)
         except GDAL_ERRORS as error:
-            complaints.append(cause_of(error))
-    if complaints:
-        raise DestinationError(f"The creation options cannot be used: {complaints[0]}")
-
-
-@contextmanager
-def _complaints() -> Iterator[list[str]]:
-    """What GDAL says in this thread about options that it does not know. To GDAL those are only warnings."""
-    heard: list[str] = []
-    thread, logger = threading.get_ident(), logging.getLogger("rasterio._env")
-
-    def listen(record: logging.LogRecord) -> bool:
-        text = record.getMessage()
-        if record.thread == thread and record.levelno >= logging.WARNING and "option" in text:
-            heard.append(text.split(" in ", 1)[-1])
-            return False
-        return True
-
-    logger.addFilter(listen)
-    try:
-        yield heard
-    finally:
-        logger.removeFilter(listen)
+            faults.append(cause_of(error))
+    if faults:
+        raise DestinationError(f"The creation options cannot be used: {faults[0]}")
 
 
 def write(vrt: Path, options: Mapping[str, str]) -> Path:
@@ -100,7 +79,7 @@ def write(vrt: Path, options: Mapping[str, str]) -> Path:
                 settings(one_thread=False, **_WRITING),
                 handles.cache_of(_CACHE),
                 open_raster(vrt) as source,
-                _write_errors_raised(),
+                write_errors_raised(),
             ):
                 domains = "AUTO" if has_band_tags else "YES"
                 rasterio.shutil.copy(source, target, driver="COG", **{"COPY_SRC_MDD": domains, **options})
@@ -144,24 +123,3 @@ def _write_sidecar(root: Element, target: Path, with_domains: bool) -> None:
             SubElement(sidecar, "PAMRasterBand", band=band.attrib["band"]).extend(extras)
     if len(sidecar):
         path.write_bytes(tostring(sidecar, encoding="utf-8", xml_declaration=False))
-
-
-_failed_writes: list[None] = []
-
-
-@ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p)
-def _on_tiff_error(module: bytes | None, message: bytes, arguments: int) -> None:
-    if module in (b"_tiffWriteProc", b"_tiffSeekProc"):
-        _failed_writes.append(None)
-
-
-@contextmanager
-def _write_errors_raised() -> Iterator[None]:
-    """libtiff prints a failed write to the terminal, and GDAL may then close the broken file without an error."""
-    gdal_library().TIFFSetErrorHandler(_on_tiff_error)
-    before = len(_failed_writes)
-    try:
-        yield
-    finally:
-        if len(_failed_writes) > before:
-            raise OSError("a write failed: no space left, or a limit on the file's size")

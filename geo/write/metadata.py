@@ -1,6 +1,5 @@
 """Dressing the restored pixels in the source's georeferencing and metadata, as a VRT for GDAL."""
 
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
@@ -10,7 +9,7 @@ from affine import Affine
 from rasterio.io import DatasetReader
 
 from ...geometry import Box
-from ..read.access import no_georeferencing_warning, open_bytes, settings
+from ..read.access import no_georeferencing_warning
 from ..read.raster import BITS_TAG
 from ..run.job import Job
 
@@ -27,16 +26,12 @@ _DECODED_COLOURS = {"YCbCr_Y": "Red", "YCbCr_Cb": "Green", "YCbCr_Cr": "Blue"}
 
 def describe(job: Job) -> Element:
     """The result's VRT, without pixels."""
-    name = f"/vsimem/{uuid.uuid4().hex}.vrt"
-    with job.raster.dataset() as dataset:
+    with job.raster.dataset() as dataset, rasterio.MemoryFile(ext=".vrt") as file:
         with no_georeferencing_warning():
-            rasterio.shutil.copy(dataset, name, driver="VRT")
+            rasterio.shutil.copy(dataset, file.name, driver="VRT")
+        root = fromstring(bytes(file.getbuffer()).decode(errors="backslashreplace"))
         domains = [_domains(dataset, number) for number in (0, *dataset.indexes)]
         bits = dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS")
-    with open_bytes(name) as file:
-        root = fromstring(file.read().decode(errors="backslashreplace"))
-    with settings():
-        rasterio.shutil.delete(name, driver="VRT")
 
     _keep(root, _KEPT_IN_DATASET)
     root.attrib = {"rasterYSize": str(job.box.shape[0]), "rasterXSize": str(job.box.shape[1])}

@@ -1,0 +1,217 @@
+"""Every use of GDAL, rasterio, pyogrio and rioxarray that has no public interface.
+
+pyproject.toml bounds the versions of these packages. Check this module before raising a bound.
+"""
+
+import ctypes
+import io
+import logging
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from ctypes import c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import rasterio
+import rasterio._base
+from rasterio._err import CPLE_BaseError
+from rasterio._path import _parse_path
+from rasterio.errors import RasterioError
+
+from ..errors import SourceError
+from ..redaction import redact
+
+GDAL_ERRORS = (RasterioError, CPLE_BaseError)
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "CPLGetErrorHandlerUserData": (c_void_p,),
+    "CPLGetThreadLocalConfigOption": (c_char_p, c_char_p, c_char_p),
+    "CPLQuietErrorHandler": (None,),
+    "CPLSetErrorHandlerEx": (c_void_p, c_void_p, c_void_p),
+    "CPLSetThreadLocalConfigOption": (None, c_char_p, c_char_p),
+    "TIFFSetErrorHandler": (c_void_p, c_void_p),
+    "VSIFCloseL": (c_int, c_void_p),
+    "VSIFOpenL": (c_void_p, c_char_p, c_char_p),
+    "VSIFReadL": (c_size_t, c_void_p, c_size_t, c_size_t, c_void_p),
+    "VSIFSeekL": (c_int, c_void_p, c_uint64, c_int),
+    "VSIFTellL": (c_uint64, c_void_p),
+}
+_ABOUT_GEOMETRY = re.compile(r"geom|coord|point|line|\bring|polygon|shape|shp|wk[bt]", re.IGNORECASE)
+_ABOUT_A_REPAIR = re.compile("closed ring|Measured|winding order")
+
+
+def _libraries() -> Iterator[Path]:
+    """Where to look for symbols. Windows does not search an extension's dependencies, so the DLLs come next."""
+    yield (extension := Path(rasterio._base.__file__))
+    for folder in (extension.parent.with_name("rasterio.libs"), Path(sys.prefix, "Library", "bin")):  # Wheel, conda.
+        yield from (path for path in sorted(folder.glob("*")) if re.match(r"(lib)?(gdal|tiff)\b.*(dll|so)", path.name))
+
+
+@cache
+def _function(name: str) -> Any:
+    """A C function of the GDAL or libtiff that rasterio uses, or None if it cannot be found."""
+    for path in _libraries():
+        if function := getattr(ctypes.CDLL(str(path)), name, None):
+            function.restype, *arguments = _SIGNATURES[name]
+            function.argtypes = arguments
+            return function
+    return None
+
+
+@contextmanager
+def thread_options(options: Mapping[str, str]) -> Iterator[None]:
+    """Sets GDAL options for this thread. Other threads, including those that GDAL starts, do not see them.
+
+    The fallback is `rasterio.Env`, which in the main thread sets them for the whole process.
+    """
+    get, put = _function("CPLGetThreadLocalConfigOption"), _function("CPLSetThreadLocalConfigOption")
+    with ExitStack() as stack:
+        for key, value in options.items() if put else ():
+            stack.callback(put, key.encode(), get(key.encode(), None))
+            put(key.encode(), value.encode())
+        with rasterio.Env(**options) if not put else nullcontext() if rasterio.env.hasenv() else rasterio.Env():
+            yield
+
+
+class _ProcessWide:
+    """A change to the whole process. The first thread to enter makes it, and the last to leave undoes it."""
+
+    def __init__(self, change: Callable[[ExitStack], None]) -> None:
+        self._change, self._undo, self._users, self._lock = change, ExitStack(), 0, threading.Lock()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._change(self._undo)
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._undo.close()
+
+
+@_ProcessWide
+def _quiet_handler(undo: ExitStack) -> None:
+    if set_handler := _function("CPLSetErrorHandlerEx"):
+        data = _function("CPLGetErrorHandlerUserData")()
+        undo.callback(set_handler, set_handler(_function("CPLQuietErrorHandler"), None), data)
+
+
+secret_seen = threading.Event()
+"""Set once this process has opened a URL that holds a secret."""
+
+
+def secrets_hidden() -> AbstractContextManager[None]:
+    """Stops GDAL's own threads, which bypass Python's logging, from printing a signed URL."""
+    return _quiet_handler if secret_seen.is_set() else nullcontext()
+
+
+def _redact_record(record: logging.LogRecord) -> bool:
+    record.msg, record.args = redact(record.getMessage()), None
+    return True
+
+
+# GDAL's messages quote whole URLs, and reach Python through these loggers at any time.
+for _logger in ("rasterio._env", "rasterio._err", "rasterio._base", "rasterio._io", "rasterio"):
+    logging.getLogger(_logger).addFilter(_redact_record)
+
+_failed_writes: list[None] = []
+
+
+@ctypes.CFUNCTYPE(None, c_char_p, c_char_p, c_void_p)
+def _on_tiff_error(module: bytes | None, message: bytes, arguments: int) -> None:
+    if module in (b"_tiffWriteProc", b"_tiffSeekProc"):
+        _failed_writes.append(None)
+
+
+@_ProcessWide
+def _tiff_handler(undo: ExitStack) -> None:
+    if set_handler := _function("TIFFSetErrorHandler"):
+        undo.callback(set_handler, set_handler(_on_tiff_error))
+
+
+@contextmanager
+def write_errors_raised() -> Iterator[None]:
+    """Raises OSError after a failed TIFF write. libtiff only prints it, and GDAL may close the file without error."""
+    before = len(_failed_writes)
+    try:
+        with _tiff_handler:
+            yield
+    finally:
+        if len(_failed_writes) > before:
+            raise OSError("a write failed: no space left, or a limit on the file's size")
+
+
+@contextmanager
+def option_warnings() -> Iterator[list[str]]:
+    """Captures GDAL's warnings, in this thread, about creation options that it does not know."""
+    captured: list[str] = []
+    thread, logger = threading.get_ident(), logging.getLogger("rasterio._env")
+
+    def capture(record: logging.LogRecord) -> bool:
+        text = record.getMessage()
+        if record.thread == thread and record.levelno >= logging.WARNING and "option" in text:
+            captured.append(text.split(" in ", 1)[-1])
+            return False
+        return True
+
+    logger.addFilter(capture)
+    try:
+        yield captured
+    finally:
+        logger.removeFilter(capture)
+
+
+def reports_dropped_geometry(warning: str) -> bool:
+    """Whether a warning from pyogrio is about a geometry that GDAL dropped. Nothing else tells it from a null one."""
+    return bool(_ABOUT_GEOMETRY.search(warning)) and not _ABOUT_A_REPAIR.search(warning)
+
+
+def is_plain_rioxarray_read(data: Any) -> bool:
+    """Whether a dask array is rioxarray's reading of a file and no more. A wrong False costs time only."""
+    return data.name.startswith("open_rasterio-") and set(data.dask.layers) == {data.name, f"original-{data.name}"}
+
+
+def vsi_name(url: str) -> str:
+    """GDAL's name for a URL, such as /vsis3/bucket/key for s3://bucket/key."""
+    return str(_parse_path(url).as_vsi())
+
+
+class VirtualFile(io.RawIOBase):
+    """The bytes of a /vsi name. rasterio's openers only give Python's files to GDAL, and not the reverse."""
+
+    handle = None
+
+    def __init__(self, name: str) -> None:
+        if not _function("VSIFOpenL"):
+            raise SourceError(f"{name} cannot be read in place, as rasterio's GDAL library was not found. Copy it.")
+        self.handle = _function("VSIFOpenL")(name.encode(), b"rb")
+        if not self.handle:
+            raise SourceError(f"{name} cannot be opened.")
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return _function("VSIFReadL")((ctypes.c_char * len(buffer)).from_buffer(buffer), 1, len(buffer), self.handle)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        # GDAL's offsets are unsigned, so only an absolute one can go backwards.
+        _function("VSIFSeekL")(self.handle, 0, whence)
+        position = _function("VSIFTellL")(self.handle) + offset
+        _function("VSIFSeekL")(self.handle, position, os.SEEK_SET)
+        return position
+
+    def close(self) -> None:
+        if self.handle and not self.closed:
+            _function("VSIFCloseL")(self.handle)
+        super().close()

@@ -1,0 +1,81 @@
+import _ctypes
+import ctypes
+import threading
+import zipfile
+
+import pytest
+from rasterio.env import get_gdal_config
+from scenes import YCBCR, gap, read, scene, write
+
+from oto_tf import OtoError, geo
+from oto_tf.geo.read import gdal_hooks
+from oto_tf.geo.read.access import open_bytes, settings
+
+
+@pytest.fixture
+def search_only(monkeypatch):
+    """As on Windows, the first library has none of GDAL's symbols. Only the given ones come after it."""
+
+    def limit(libraries):
+        monkeypatch.setattr(gdal_hooks, "_libraries", lambda: [_ctypes.__file__, *libraries])
+        gdal_hooks._function.cache_clear()
+
+    yield limit
+    gdal_hooks._function.cache_clear()
+
+
+@pytest.fixture
+def zipped(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a.bin", b"0123456789")
+    return f"/vsizip/{tmp_path}/a.zip/a.bin"
+
+
+def test_the_libraries_of_the_wheel_have_every_function(search_only, zipped):
+    if not (shipped := list(gdal_hooks._libraries())[1:]):
+        pytest.skip("rasterio was not installed from a wheel with a rasterio.libs folder")
+    search_only(shipped)
+    assert all(map(gdal_hooks._function, gdal_hooks._SIGNATURES))
+    with settings(OTO_TEST="set"), open_bytes(zipped) as file:
+        assert (get_gdal_config("OTO_TEST"), file.seek(-3, 2), file.read()) == ("set", 7, b"789")
+
+
+def test_local_files_are_restored_without_any_library(search_only, zipped, tmp_path):
+    source = write(tmp_path / "in.tif", scene(64, 64), **YCBCR)
+    expected = geo.restore(source, tmp_path / "with.tif")
+    search_only([])
+    result = geo.restore(source, tmp_path / "without.tif")
+    assert result.restored and gap(read(result.destination), read(expected.destination)) == 0
+    with settings(OTO_TEST="set"):
+        assert get_gdal_config("OTO_TEST") == "set"
+    assert get_gdal_config("OTO_TEST") is None
+    with pytest.raises(OtoError, match="GDAL library was not found"):
+        open_bytes(zipped)
+
+
+def test_settings_stay_in_their_thread():
+    seen = []
+    with settings(OTO_TEST="set"):
+        thread = threading.Thread(target=lambda: seen.append(get_gdal_config("OTO_TEST")))
+        thread.start()
+        thread.join()
+    assert seen == [None] and get_gdal_config("OTO_TEST") is None
+
+
+@pytest.mark.parametrize(
+    ("setter", "context"), [("TIFFSetErrorHandler", gdal_hooks.write_errors_raised), ("CPLSetErrorHandlerEx", settings)]
+)
+def test_error_handlers_are_put_back_by_the_last_to_leave(setter, context, monkeypatch):
+    def current():
+        swap = gdal_hooks._function(setter)
+        empty = [None] * len(swap.argtypes)
+        swap(handler := swap(*empty), *empty[1:])
+        return ctypes.c_void_p(handler).value
+
+    monkeypatch.setattr(gdal_hooks.secret_seen, "is_set", lambda: True)
+    before = current()
+    with context():
+        with context():
+            ours = current()
+        assert current() == ours != before
+    assert current() == before
