@@ -80,7 +80,7 @@ def as_int8(model: JpegRestorer, sample: np.ndarray) -> Iterator[None]:
 
 
 def restored(model: JpegRestorer, tiles: np.ndarray) -> np.ndarray:
-    traced = tf.function(lambda tile: model.stored_to_stored(tile[None], TOLD)[0], autograph=False)
+    traced = tf.function(lambda tile: model.predict_pixels(tile[None], TOLD)[0], autograph=False)
     return np.stack([traced(tile) for tile in tiles])
 
 

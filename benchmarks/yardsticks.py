@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from oto_tf.inference import models
-from oto_tf.inference.engines.local import TensorFlowEngine
+from oto_tf.inference.engines.tensorflow import TensorFlowEngine
 
 _MATRIX = 4096
 

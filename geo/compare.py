@@ -11,7 +11,7 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from oto_tf.metrics import WINDOW, Scorer, Window, psnr
+from oto_tf.metrics.arrays import WINDOW, Scorer, Window, psnr
 
 from .errors import DestinationError
 from .read.aligned import Source, View, open_views

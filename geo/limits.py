@@ -1,6 +1,6 @@
 """The stated limits. Each lies above anything ordinary, and past it a source is refused at once."""
 
-from oto_tf.inference.arrays import MAX_BANDS
+from oto_tf.pixels import MAX_BANDS
 
 MAX_PIXELS = 2 * 10**13
 MAX_VRT_DEPTH = 8

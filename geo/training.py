@@ -32,7 +32,7 @@ def train(
     out: str | os.PathLike[str],
     codec: Codec | str | None = None,
     *,
-    say: Callable[[str], None] | None = None,
+    log: Callable[[str], None] | None = None,
     **options: Any,
 ) -> "Restorer":
     """Trains a model on rasters or images of any size, saves it, and returns it.
@@ -42,19 +42,19 @@ def train(
             `degraded/`, with files of the same names.
         out: The .keras file to write.
         codec: The codec to undo, as a value or a SPEC. Without its number, it is the whole range. None for pairs.
-        say: Takes each message; by default they go to standard error.
+        log: Takes each message; by default they go to standard error.
         **options: As for `oto_tf.train`.
 
     Example:
         >>> train("clean/", "mine.keras", "jpeg", init="jpeg-fast", minutes=10)  # doctest: +SKIP
     """
-    folder, say = Path(data), say or partial(print, file=sys.stderr)
+    folder, log = Path(data), log or partial(print, file=sys.stderr)
     with cache_of(_CACHE_BYTES), settings(), warnings.catch_warnings(action="ignore", category=NodataShadowWarning):
         if codec is not None and parse(codec) != Unknown():
             if holds_pairs(folder):
-                say(f"A codec was given, so only {folder / CLEAN} is used, and {DEGRADED}/ is not.")
+                log(f"A codec was given, so only {folder / CLEAN} is used, and {DEGRADED}/ is not.")
             images = clean_images(folder / CLEAN if holds_pairs(folder) else folder)
-            images = _without_repeats(images, say)
+            images = _without_repeats(images, log)
         elif holds_pairs(folder):
             images = paired_images(folder)
         else:
@@ -62,29 +62,29 @@ def train(
                 "Give a codec to train for, as in --codec jpeg, or a folder of pairs that holds "
                 f"{CLEAN}/ and {DEGRADED}/. Received: {data}"
             )
-        _report_damage(images, say)
-        return training.train(images, out, codec, say=say, **options)
+        _report_damage(images, log)
+        return training.train(images, out, codec, log=log, **options)
 
 
-def _without_repeats(images: list[FileImage], say: Callable[[str], None]) -> list[FileImage]:
+def _without_repeats(images: list[FileImage], log: Callable[[str], None]) -> list[FileImage]:
     """Leaves out a VRT of files that are there themselves: held-out imagery would be trained on through it."""
     files = {image.paths[0].resolve() for image in images}
     kept = []
     for image in images:
         parts = find_regions(Raster.open(image.paths[0])) if is_vrt(str(image.paths[0])) else []
         if files & {Path(part.name).resolve() for part in parts} - {image.paths[0].resolve()}:
-            say(f"{image.name} is left out, because it shows files that are used themselves.")
+            log(f"{image.name} is left out, because it shows files that are used themselves.")
         else:
             kept.append(image)
     return kept
 
 
-def _report_damage(images: Sequence[FileImage], say: Callable[[str], None]) -> None:
+def _report_damage(images: Sequence[FileImage], log: Callable[[str], None]) -> None:
     stride = -(-len(images) // _FILES_TO_SEARCH)
     signs = ((image.name, image.earlier_loss(search_pixels=index % stride == 0)) for index, image in enumerate(images))
     if damaged := [f"{name} ({sign})" for name, sign in signs if sign]:
         named = ", ".join(damaged[:_FILES_TO_NAME]) + ", ..." * (len(damaged) > _FILES_TO_NAME)
-        say(
+        log(
             f"Already compressed with loss: {'at least ' * (stride > 1)}{len(damaged)} of the {len(images)} clean "
             f"images. A model learns to keep their artifacts, so take them out if you can: {named}"
         )

@@ -6,6 +6,9 @@ Names resolve on first use, so that importing the package does not import Tensor
 from typing import TYPE_CHECKING
 
 import lazy_loader
+import wrapt
+
+from .registration import register_stand_ins
 
 if TYPE_CHECKING:
     from . import codecs, layers, metrics
@@ -31,3 +34,5 @@ __getattr__, __dir__, _ = lazy_loader.attach(
         "training": ["train"],
     },
 )
+
+wrapt.register_post_import_hook(register_stand_ins, "keras")

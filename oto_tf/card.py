@@ -3,11 +3,29 @@
 import json
 import zipfile
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO, Any, TypedDict
 
+from .codecs import Codec, parse
 from .errors import OtoError
 
 FORMAT = 1
+
+
+class Provenance(TypedDict, total=False):
+    """How a model was made. It is saved with the model, so a key never changes its meaning."""
+
+    version: str
+    codec: str  # The SPEC that it was trained for.
+    dtype: str
+    block: int  # The block size, if its weights fit only one.
+    gap: float  # The measured quantisation of the training data, for a network that is not conditioned on it.
+    gain: float | None  # In dB.
+    gain_measured_on: str
+    recipe: dict[str, Any]
+    # A model of pairs takes stored values: each band's mean, their spread, and the size of one level of correction.
+    means: list[float]
+    spread: float
+    level: float
 
 
 @dataclass(frozen=True)
@@ -21,7 +39,7 @@ class ModelCard:
         halo: The margin, in pixels, that a chunk needs; a multiple of `alignment`.
         alignment: Chunks start on a multiple of this.
         multiply_adds: The cost of one pixel.
-        provenance: How it was made, such as its `version`, the `codec` it was trained on and its `recipe`.
+        provenance: How it was made.
         format: The version of the saved configuration.
     """
 
@@ -31,8 +49,13 @@ class ModelCard:
     halo: int
     alignment: int
     multiply_adds: int
-    provenance: dict[str, Any] = field(default_factory=dict, hash=False)
+    provenance: Provenance = field(default_factory=Provenance, hash=False)
     format: int = FORMAT
+
+    @property
+    def trained_codec(self) -> Codec | None:
+        """The codec that it was trained for, if that was recorded."""
+        return parse(self.provenance["codec"]) if "codec" in self.provenance else None
 
 
 def read_config(file: IO[bytes], label: str) -> dict[str, Any]:

@@ -7,3 +7,7 @@ class OtoError(Exception):
 
 class ArgumentError(OtoError, ValueError):
     """An argument has a value that cannot be used."""
+
+
+class DecodedValueError(ArgumentError):
+    """Pixels have values that their codec's decoder cannot have given."""

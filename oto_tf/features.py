@@ -1,17 +1,17 @@
 """Looking inside a network: the sum and difference feature maps, and their share of high frequencies."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import keras
 import numpy as np
 from keras import ops
 
-from .blocks.fusion import Fusion
+from .blocks.reshaping import pad_to_multiple
 from .codecs import JPEG, Codec, parse
 from .codecs.base import Pass
 from .errors import ArgumentError
-from .inference.arrays import as_image, check_values
 from .networks import Network
+from .pixels import as_image
 from .restorers import Restorer
 from .saving import as_restorer, load
 
@@ -49,24 +49,14 @@ def feature_maps(
         raise ArgumentError(f"{restorer.name} has no nonlinear fusion at this scale. Received: scale={scale}")
     image = as_image(pixels)
     # With no codec to measure them by, the values must be on the 8-bit scale.
-    check_values(image, JPEG() if codec is None else parse(codec))
+    (JPEG() if codec is None else parse(codec)).check_values(image)
     step = _first_pass(restorer, image, codec)
-    inputs = {"pixels": (image[..., step.bands] - np.array(step.offset)) * step.gain, **step.parameters}
-
-    # A restorer prepares its network's inputs inside `call`, so no sub-model can reach the fusion: listen in.
-    heard: list[Any] = []
-
-    def listen(branches: Sequence[Any]) -> Sequence[Any]:
-        heard[:] = Fusion.feature_maps(fusion, branches)
-        return heard
-
-    vars(fusion)["feature_maps"] = listen
-    try:
-        restorer({name: np.asarray(value, "float32")[None] for name, value in inputs.items()})
-    finally:
-        del vars(fusion)["feature_maps"]
+    scaled = ((image[None, ..., step.bands] - np.array(step.offset)) * step.gain).astype("float32")
+    parameters = {name: ops.convert_to_tensor(step.parameters[name][None]) for name in restorer.parameters}
+    inputs = restorer.network_inputs(pad_to_multiple(ops.convert_to_tensor(scaled), restorer.alignment), parameters)
+    terms = fusion.feature_maps(keras.Model(restorer.network.input, fusion.input)(inputs))
     height, width = (-(-side // (restorer.network.architecture.cell << scale)) for side in image.shape[:2])
-    return FeatureMaps(*(ops.convert_to_numpy(ops.cast(term, "float32"))[0, :height, :width] for term in heard))
+    return FeatureMaps(*(ops.convert_to_numpy(ops.cast(term, "float32"))[0, :height, :width] for term in terms))
 
 
 def high_frequency_share(maps: np.ndarray, cutoff: float = PAPER_CUTOFF) -> float:

@@ -14,12 +14,12 @@ from typing import Any
 import h5py
 import keras
 
-from . import layers  # noqa: F401
 from .card import read_config
 from .errors import OtoError
-from .inference.models import locate
 from .networks import Network
+from .registration import registered_class
 from .restorers import BlindRestorer, Restorer
+from .weights import locate
 
 _WEIGHTS = "model.weights.h5"
 
@@ -62,7 +62,7 @@ def to_bytes(model: keras.Model) -> bytes:
 def restorer_from_bytes(content: bytes, *, bfloat16: bool) -> Restorer:
     """Builds a saved model for inference, in bfloat16 if that is asked for and the model tolerates it."""
     saved = _whole_config(content, "The model")
-    kind = keras.saving.get_registered_object(saved["registered_name"])
+    kind = registered_class(saved["registered_name"])
     network = saved["config"].get("network", saved)["config"]
     network["dtype"] = "mixed_bfloat16" if bfloat16 and getattr(kind, "tolerates_bfloat16", False) else "float32"
     model = kind.from_config(saved["config"])

@@ -49,7 +49,7 @@ def train(
     from ..training import train as train_on_files
 
     with _display(quiet) as show:
-        train_on_files(**options, progress=show, say=say)
+        train_on_files(**options, progress=show, log=say)
 
 
 @contextmanager

@@ -7,11 +7,12 @@ import numpy as np
 from rasterio.enums import ColorInterp
 
 from oto_tf.codecs import JPEG, Codec, Unknown, parse
-from oto_tf.codecs.jpeg_forensics import FINE_QUALITY, HIGHEST_QUALITY, SAMPLE_GRID, find_jpeg
+from oto_tf.codecs.jpeg_forensics import find_jpeg
+from oto_tf.codecs.jpeg_search import FINE_QUALITY, HIGHEST_QUALITY, SAMPLE_GRID
 from oto_tf.errors import ArgumentError
-from oto_tf.inference.applicability import why_unfit
-from oto_tf.inference.arrays import check_values, whole_samples
+from oto_tf.inference.applicability import why_inapplicable
 from oto_tf.inference.models import Model, choose
+from oto_tf.inference.prepare import whole_samples
 from oto_tf.inference.restoration import Restoration
 
 from ...geometry import Box, Point, sample_boxes
@@ -88,7 +89,7 @@ def _measured(raster: Raster, detection: Detection, basis: str, model: Model | s
         samples = _samples(raster, codec.grid, detection.origin)
         try:
             for sample in samples:
-                check_values(sample, codec)
+                codec.check_values(sample)
         except ArgumentError as error:
             raise SourceError(f"{raster.label} cannot be {codec}. {error}") from None
         codec = codec.measure(samples)
@@ -97,7 +98,7 @@ def _measured(raster: Raster, detection: Detection, basis: str, model: Model | s
     # A codec that stands for a whole range is refused here, before any work.
     codec.passes(len(raster.image_bands), raster.dtype)
     chosen = choose(model, codec)
-    if reason := why_unfit(chosen.card, codec, len(raster.image_bands), raster.dtype):
+    if reason := why_inapplicable(chosen.card, codec, len(raster.image_bands), raster.dtype):
         return Decision(codec, basis, reason=reason)
     restoration = Restoration(codec, chosen, raster.extent, detection.origin, raster.may_be_masked)
     return Decision(codec, basis, restoration, lossless_parts=detection.lossless_parts)

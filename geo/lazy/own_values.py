@@ -12,10 +12,11 @@ from dask.base import tokenize
 from rasterio.enums import ColorInterp
 
 from oto_tf.codecs import JPEG, Codec
-from oto_tf.codecs.jpeg_forensics import SAMPLE_GRID, find_jpeg
-from oto_tf.inference.applicability import why_unfit
-from oto_tf.inference.arrays import check_values, whole_samples
+from oto_tf.codecs.jpeg_forensics import find_jpeg
+from oto_tf.codecs.jpeg_search import SAMPLE_GRID
+from oto_tf.inference.applicability import why_inapplicable
 from oto_tf.inference.models import Model, choose
+from oto_tf.inference.prepare import whole_samples
 from oto_tf.inference.restoration import Restoration
 
 from ...geometry import Box, Point, sample_boxes
@@ -114,7 +115,7 @@ class _Examiner:
         codec, origin = self.unmeasured.codec, self.unmeasured.origin
         samples = whole_samples([self.raster.image_of(Block(window.transpose(1, 2, 0), None)) for window in windows])
         for sample in samples:
-            check_values(sample, codec)
+            codec.check_values(sample)
         if isinstance(codec, JPEG) and codec.bits == 8:
             if found := find_jpeg([np.rint(sample).astype("uint8") for sample in samples]):
                 row, column = (a + (b - a) % codec.grid for a, b in zip(origin, found[1], strict=True))
@@ -122,7 +123,7 @@ class _Examiner:
         else:
             codec = codec.measure(samples)
         card, bands = self.unmeasured.model.card, len(self.raster.image_bands)
-        if reason := why_unfit(card, codec, bands, self.raster.dtype):
+        if reason := why_inapplicable(card, codec, bands, self.raster.dtype):
             warnings.warn(f"The array was left as it is, because {reason}.", stacklevel=1)
             return Decision(codec, "given", reason=reason)
         return Decision(codec, "given", replace(self.unmeasured, codec=codec, origin=origin))
@@ -142,5 +143,5 @@ class _Cutter:
         raster = replace(self.raster, pixels=values.transpose(1, 2, 0), held=box.grown(self.depth) & self.raster.extent)
         image, valid = raster.image_of(raster.read(box))
         assert decision.codec is not None
-        check_values(image if valid is None else image[np.broadcast_to(valid, image.shape)], decision.codec)
+        decision.codec.check_values(image if valid is None else image[np.broadcast_to(valid, image.shape)])
         return np.ascontiguousarray(restore_file(raster, decision, box)[1].pixels.transpose(2, 0, 1))

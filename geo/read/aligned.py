@@ -12,8 +12,9 @@ import rasterio
 from rasterio.enums import ColorInterp
 from rasterio.errors import NodataShadowWarning
 
-from oto_tf.codecs.jpeg_forensics import SAMPLE_GRID, find_jpeg
-from oto_tf.metrics import Window, default_peak
+from oto_tf.codecs.jpeg_forensics import find_jpeg
+from oto_tf.codecs.jpeg_search import SAMPLE_GRID
+from oto_tf.metrics.arrays import Window, default_peak
 
 from ...geometry import Box, sample_boxes
 from ..errors import SourceError

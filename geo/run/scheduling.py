@@ -10,7 +10,7 @@ import dask.threaded
 
 from oto_tf.errors import ArgumentError
 from oto_tf.inference.models import LocalModel, Model
-from oto_tf.inference.restoration import chunk_threads, in_flight
+from oto_tf.inference.restoration import chunk_threads
 
 from ...geometry import Box
 from . import process
@@ -65,7 +65,7 @@ def run_chunks(
 def default_threads(models: Sequence[Model]) -> int:
     # A task that restores a whole file shares its machine with other workers.
     cores = worker.state.nthreads if (worker := current_worker()) else dask.system.CPU_COUNT
-    return max([min(cores, _MAX_DEFAULT_THREADS), *map(in_flight, models)])
+    return max([min(cores, _MAX_DEFAULT_THREADS), *(model.in_flight for model in models)])
 
 
 def _active_client() -> Any:

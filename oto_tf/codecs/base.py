@@ -7,7 +7,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from ..errors import ArgumentError
+from ..errors import ArgumentError, DecodedValueError
+from ..geometry import Point
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,13 @@ class Codec(ABC):
     """How an image was compressed: a small, frozen, hashable value. `str(codec)` is its SPEC."""
 
     kind: ClassVar[str]
-    """The first word of the codec's SPEC and of its pretrained models' names."""
+    """The first word of the codec's SPEC, and the name of its modules and pretrained models."""
+    detectable: ClassVar[bool] = False
+    """Whether a file can show that it has this codec. If not, the user or the user's model has to say so."""
+    checks_values: ClassVar[bool] = True
+    """Whether values that its decoder cannot have given are refused."""
+    needs_calibration: ClassVar[bool] = False
+    """Whether even 8-bit data must be measured before it can be restored."""
 
     @classmethod
     @abstractmethod
@@ -51,6 +58,29 @@ class Codec(ABC):
     def passes(self, bands: int, dtype: np.dtype) -> list[Pass]:
         """The model runs that restore an image. Bands that no pass names are left as they are."""
 
+    @abstractmethod
+    def coarseness(self, dtype: np.dtype, measured: float | None = None) -> float:
+        """A number that grows with the loss, comparable within one kind. `measured` is what training recorded."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The data type to assume when there are no pixels to look at."""
+        return np.dtype("uint8")
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether `measure` has nothing left to find."""
+        return False
+
+    @property
+    def sample_grid(self) -> int:
+        """Sample windows start on a multiple of this."""
+        return self.grid
+
+    def find_origin(self, samples: Sequence[np.ndarray]) -> Point:
+        """Where the first whole block starts in decoded windows; their corner, unless the pixels show otherwise."""
+        return 0, 0
+
     def measure(self, samples: Sequence[np.ndarray]) -> Self:
         """Fills in whatever depends on the data, from decoded (height, width, bands) windows cut on the grid.
 
@@ -67,6 +97,20 @@ class Codec(ABC):
         if dtype.kind == "f":
             return -np.inf, np.inf
         return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+    def check_values(self, values: np.ndarray) -> None:
+        """Refuses values that the decoder cannot have given, since a model would make garbage of them."""
+        low, high = self.value_range(values.dtype)
+        if not values.size or not self.checks_values or (values.dtype == np.uint8 and low <= 0 and high >= 255):
+            return
+        smallest, largest = values.min(), values.max()
+        rescaled = values.dtype.kind == "f" and max(-smallest, largest) <= 2 and (values % 1).any()
+        if smallest < low or largest > high or rescaled:
+            expected = f", from {low} to {high}" if np.isfinite(high) else ""
+            raise DecodedValueError(
+                f"Pixels must have the values that the {self.kind} decoder gave{expected}, not rescaled ones. "
+                f"Received: {values.dtype} from {smallest:g} to {largest:g}"
+            )
 
 
 def check_options(kind: str, options: Mapping[str, str], *known: str) -> None:

@@ -4,17 +4,16 @@ import copy
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from PIL import Image
 
 from ..errors import ArgumentError
-from . import scaling
+from ..geometry import Point
+from . import jpeg_search, scaling
 from .base import Codec, Pass, check_options
-
-Table = tuple[int, ...]
+from .jpeg_tables import Table, libjpeg9_quality, standard_tables
 
 # Chroma halved across, chroma halved down, bands coded alone, one band. A model takes a mode by its index here.
 MODE_FLAGS = {"420": (1, 1, 0, 0), "422": (1, 0, 0, 0), "444": (0, 0, 0, 0), "rgb": (0, 0, 1, 0), "grey": (0, 0, 0, 1)}
@@ -22,19 +21,11 @@ MODES = tuple(MODE_FLAGS)
 _HALVED = ("420", "422")
 _PILLOW_SUBSAMPLING = {"444": 0, "422": 1, "420": 2}
 _FULL_RANGE_GAIN = 1 / 16
+_USUAL_STEP = 16.0
 # Soft data would be scaled far past the 8-bit range, and to colours that make the network invent detail.
 _LARGEST_DEVIATION, _COLOUR_DEVIATION = 60.0, 35.0
 USELESS_STEP, FULL_STEP = 2.0, 8.0
 """The correction fades in between these typical steps. Below the first, the network errs more than the codec did."""
-
-
-@cache
-def standard_tables(quality: int) -> tuple[Table, Table]:
-    """libjpeg's luma and chroma tables for a quality, in row-major order."""
-    stream = io.BytesIO()
-    Image.new("RGB", (8, 8)).save(stream, "JPEG", quality=quality)
-    tables = Image.open(stream).quantization  # type: ignore[attr-defined]
-    return tuple(tables[0]), tuple(tables[1])
 
 
 @dataclass(frozen=True, init=False)
@@ -61,6 +52,7 @@ class JPEG(Codec):
     """
 
     kind: ClassVar[str] = "jpeg"
+    detectable: ClassVar[bool] = True
     tables: tuple[Table, Table] | None
     mode: str
     bits: int
@@ -103,7 +95,7 @@ class JPEG(Codec):
         return next((q for q in range(100, 0, -1) if standard_tables(q)[:used] == tables[:used]), None)
 
     def __str__(self) -> str:
-        level = "" if self.tables is None else f":{self.quality or _libjpeg9_quality(self.tables) or 'custom'}"
+        level = "" if self.tables is None else f":{self.quality or libjpeg9_quality(self.tables) or 'custom'}"
         return f"jpeg{level},mode={self.mode}" + (",bits=12" if self.bits == 12 else "")
 
     def __repr__(self) -> str:
@@ -124,9 +116,27 @@ class JPEG(Codec):
             result[..., band] = _round_trip(image[..., band], qtables=[luma])
         return result.reshape(pixels.shape)
 
+    def coarseness(self, dtype: np.dtype, measured: float | None = None) -> float:
+        return self._typical_step() / 2 ** (self.bits - 8) if self.tables else _USUAL_STEP
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype("uint8" if self.bits == 8 else "uint16")
+
+    @property
+    def is_measured(self) -> bool:
+        return self.gain is not None
+
+    @property
+    def sample_grid(self) -> int:
+        return jpeg_search.SAMPLE_GRID if self.bits == 8 else self.grid
+
+    def find_origin(self, samples: Sequence[np.ndarray]) -> Point:
+        return jpeg_search.find_origin(samples) if self.bits == 8 else (0, 0)
+
     def measure(self, samples: Sequence[np.ndarray]) -> Self:
         """Scales 12-bit data by its contrast, as it seldom fills its range. 8-bit JPEG needs no samples."""
-        if self.gain is not None:
+        if self.is_measured:
             return self
         gain, offset = _FULL_RANGE_GAIN, self.offset
         if samples and len(blocks := scaling.scene_blocks(samples)):
@@ -139,7 +149,9 @@ class JPEG(Codec):
         return measured
 
     def why_untouched(self) -> str | None:
-        if self.gain is None or self.tables is None or self.mode in _HALVED or self._is_coarse():
+        if self.gain is None or self.tables is None or self.mode in _HALVED:
+            return None
+        if self._typical_step() * self.gain > USELESS_STEP:
             return None
         return "its JPEG tables are so fine that a model would do more harm than good"
 
@@ -158,24 +170,13 @@ class JPEG(Codec):
     def value_range(self, dtype: np.dtype) -> tuple[float, float]:
         return 0, 2**self.bits - 1
 
-    def _is_coarse(self) -> bool:
-        return bool(np.exp(np.log(self._known_tables()[0]).mean()) * (self.gain or 1) > USELESS_STEP)
+    def _typical_step(self) -> float:
+        return float(np.exp(np.log(self._known_tables()[0]).mean()))
 
     def _known_tables(self) -> tuple[Table, Table]:
         if self.tables is None:
             raise ArgumentError("This needs one JPEG quality, as in jpeg:75; only training takes the whole range.")
         return self.tables
-
-
-@cache
-def _libjpeg9_quality(tables: tuple[Table, Table]) -> int | None:
-    """IJG libjpeg 9 uses the standard tables, except that chroma's first step is luma's."""
-    # GDAL may let coarse steps pass 255, where the standard ones stop.
-    clipped = tuple(tuple(min(step, 255) for step in table) for table in tables)
-    qualities = ((quality, *standard_tables(quality)) for quality in range(100, 0, -1))
-    return next(
-        (q for q, luma, chroma in qualities if clipped in ((luma, chroma), (luma, (luma[0], *chroma[1:])))), None
-    )
 
 
 def _round_trip(pixels: np.ndarray, **options: Any) -> np.ndarray:

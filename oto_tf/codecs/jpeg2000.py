@@ -16,12 +16,13 @@ from .transforms import LUMA
 
 # Below the first gap, rounding to whole levels is most of the error. From the second on, the residual counts in full.
 _USELESS_GAP, _FULL_GAP = 1.5, 4.5
+_USUAL_GAP = 8.0
 _SOFT, _SHARP, _NOISE_LIKE = 0.5, 1.9, 2.6
 _SWITCHES = {"yes": True, "no": False}
 
 
 @dataclass(frozen=True)
-class Loss:
+class QuantisationEstimate:
     """What was measured of one coded component: a band, or the luma of three.
 
     Attributes:
@@ -74,7 +75,7 @@ class JPEG2000(Codec):
         levels: Wavelet levels, one fewer than GDAL's `RESOLUTIONS`.
         colour_transform: Whether bands 1 to 3 were coded as luma and chroma. None leaves it to `measure`.
         bits: Bits of each sample that are in use, if fewer than the data type has.
-        losses: What `measure` found.
+        losses: The quantisation estimates that `measure` made.
 
     Example:
         >>> clean = np.random.default_rng(0).integers(0, 256, (128, 128, 3), "uint8")
@@ -84,6 +85,8 @@ class JPEG2000(Codec):
     """
 
     kind: ClassVar[str] = "jpeg2000"
+    detectable: ClassVar[bool] = True
+    needs_calibration: ClassVar[bool] = True
     ratio: float | None = None
     _: KW_ONLY
     psnr: float | None = None
@@ -91,7 +94,7 @@ class JPEG2000(Codec):
     levels: int = 5
     colour_transform: bool | None = None
     bits: int | None = None
-    losses: tuple[Loss, ...] | None = None
+    losses: tuple[QuantisationEstimate, ...] | None = None
 
     def __post_init__(self) -> None:
         if self.ratio is not None and self.psnr is not None:
@@ -156,8 +159,19 @@ class JPEG2000(Codec):
         decoded = np.dstack([self._round_trip(part) for part in parts]).astype("int32") + lowest
         return decoded.clip(*self.value_range(pixels.dtype)).astype(pixels.dtype).reshape(pixels.shape)
 
+    def coarseness(self, dtype: np.dtype, measured: float | None = None) -> float:
+        return min((loss.gap * loss.gain for loss in self.losses or () if loss.gap), default=measured or _USUAL_GAP)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype("uint8" if self.bits in (8, None) else "uint16")
+
+    @property
+    def is_measured(self) -> bool:
+        return self.losses is not None
+
     def measure(self, samples: Sequence[np.ndarray]) -> Self:
-        if self.losses is not None:
+        if self.is_measured:
             return self
         windows = [window for window in map(np.atleast_3d, samples) if min(window.shape[:2]) >= self.grid]
         bands = windows[0].shape[2] if windows else 0
@@ -207,13 +221,13 @@ class JPEG2000(Codec):
         )
         return np.asarray(Image.open(stream))
 
-    def _measure(self, windows: Sequence[np.ndarray], bands: tuple[int, ...]) -> Loss:
+    def _measure(self, windows: Sequence[np.ndarray], bands: tuple[int, ...]) -> QuantisationEstimate:
         windows = [np.nan_to_num(window[..., bands], posinf=0, neginf=0) for window in windows]
         planes = [self._first_component(window) for window in windows]
         gap = wavelet.find_gap(planes, self.reversible, self.levels)
         dtype = windows[0].dtype
         if not gap:
-            return Loss(bands, 0.0, 0.0, 1.0, (0.0,) * len(bands), len(bands) == 1)
+            return QuantisationEstimate(bands, 0.0, 0.0, 1.0, (0.0,) * len(bands), len(bands) == 1)
         blocks = scaling.scene_blocks(windows)
         if dtype.itemsize > 1:
             gain = scaling.typical_gain(blocks)
@@ -224,7 +238,7 @@ class JPEG2000(Codec):
         first, second = (sum(np.square(np.diff(luma, n, axis)).mean() for axis in (1, 2)) for n in (1, 2))
         # Rounding alone gives the second differences an energy of 1.
         sharpness, grey = float((second - 1) / first), bool((blocks == blocks[..., :1]).all())
-        return Loss(bands, gap, sharpness, gain, offset, grey, scaling.neighbour_difference(blocks))
+        return QuantisationEstimate(bands, gap, sharpness, gain, offset, grey, scaling.neighbour_difference(blocks))
 
     def _first_component(self, window: np.ndarray) -> np.ndarray:
         if window.shape[2] == 1:

@@ -14,6 +14,7 @@ from .base import Codec, Pass, check_options
 FINEST_RATIO = 2.5
 """At this ratio of 8-bit samples, or twice it of 16-bit ones, too little is lost for a model to win any back."""
 
+_USUAL_RATIO = 8.0
 _BLOCKS = tuple(2**power for power in range(2, 11))
 
 
@@ -77,6 +78,9 @@ class SPIHT(Codec):
 
     def degrade(self, pixels: np.ndarray) -> np.ndarray:
         return self.decode(self.encode(pixels), pixels.shape, pixels.dtype)
+
+    def coarseness(self, dtype: np.dtype, measured: float | None = None) -> float:
+        return self.ratio / min(dtype.itemsize, 2) if self.ratio else _USUAL_RATIO
 
     def measure(self, samples: Sequence[np.ndarray]) -> Self:
         if self.scales is not None or (samples and samples[0].dtype == np.uint8):

@@ -15,6 +15,7 @@ class Unknown(Codec):
     """Hands every band to the model with its stored values. Its SPEC is "unknown"."""
 
     kind: ClassVar[str] = "unknown"
+    checks_values: ClassVar[bool] = False
 
     @classmethod
     def from_spec(cls, level: float | None, options: Mapping[str, str]) -> Self:
@@ -32,6 +33,9 @@ class Unknown(Codec):
 
     def degrade(self, pixels: np.ndarray) -> np.ndarray:
         raise ArgumentError("An unknown codec cannot be simulated. Use matched clean and degraded files.")
+
+    def coarseness(self, dtype: np.dtype, measured: float | None = None) -> float:
+        return 1.0
 
     def passes(self, bands: int, dtype: np.dtype) -> list[Pass]:
         return [Pass((band,)) for band in range(bands)]

@@ -1,12 +1,13 @@
 """Hiding masked pixels from the network."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 _SHIFTS = (1, 2, 4)
 FILL_REACH = sum(_SHIFTS)
 
 
-def fill_masked(pixels: np.ndarray, valid: np.ndarray, background: float) -> np.ndarray:
+def fill_masked(pixels: np.ndarray, valid: np.ndarray, background: ArrayLike) -> np.ndarray:
     """Extends valid values `FILL_REACH` pixels into the masked area, and puts `background` in the rest of it.
 
     `valid` is (height, width, 1 or bands). The fixed reach is what lets chunks agree.

@@ -5,11 +5,9 @@ import io
 import json
 import os
 import threading
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -17,36 +15,17 @@ from ..backend import start_quietly
 from ..card import ModelCard, read_config
 from ..codecs import Codec
 from ..errors import ArgumentError, OtoError
+from ..weights import locate, pretrained_names
+from .engines.base import Engine, Model, chosen_precision
+
+if TYPE_CHECKING:
+    import keras
+
+ModelLike: TypeAlias = "str | os.PathLike[str] | Model | keras.Model"
+"""A `model` argument: a size, a pretrained model's name, a .keras file, a server's address, or a model."""
 
 SIZES = ("fast", "best")
-PRECISIONS = ("auto", "float32", "bfloat16")
-_WEIGHTS = Path(__file__).parents[1] / "weights"
 _ENGINES = threading.Lock()
-
-
-class Engine(Protocol):
-    """Something that runs a restorer. It may be called from several threads at once."""
-
-    def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Restores (height, width, bands) of uint8 or float32 to the same, given one `Pass`'s parameters."""
-        ...
-
-
-@runtime_checkable
-class Model(Protocol):
-    """A chosen model: hashable, picklable, and cheap until its engine is asked for."""
-
-    @property
-    def card(self) -> ModelCard: ...
-
-    @property
-    def digest(self) -> str:
-        """Differs between any two models that could give different pixels."""
-        ...
-
-    def engine(self) -> Engine:
-        """The engine, started on the first call in each process."""
-        ...
 
 
 @dataclass(frozen=True)
@@ -56,6 +35,11 @@ class LocalModel:
     card: ModelCard = field(compare=False)
     digest: str
     content: bytes | None = field(default=None, compare=False, repr=False)
+    is_local = True
+    in_flight = 2  # One chunk is in the network while the next is copied.
+
+    def interrupt(self) -> None:
+        pass
 
     def engine(self) -> Engine:
         with _ENGINES:
@@ -66,28 +50,7 @@ class LocalModel:
         return self.content or locate(self.card.name).read_bytes()
 
 
-def chosen_precision() -> str:
-    if (precision := os.environ.get("OTO_PRECISION", "auto")) not in PRECISIONS:
-        raise ArgumentError(f"OTO_PRECISION is one of {', '.join(PRECISIONS)}. Received: {precision!r}")
-    return precision
-
-
-@cache
-def pretrained_names() -> tuple[str, ...]:
-    return tuple(sorted(path.stem for path in _WEIGHTS.glob("*.keras")))
-
-
-def locate(model: str | os.PathLike[str], *others: str) -> Path:
-    """The file of a pretrained model's name, or the path itself if it exists. The caller also takes `others`."""
-    if model in pretrained_names():
-        return _WEIGHTS / f"{model}.keras"
-    if not Path(model).is_file():
-        choices = ", ".join([*others, *pretrained_names()])
-        raise ArgumentError(f"A model is one of {choices}, or an existing .keras file. Received: {model}")
-    return Path(model)
-
-
-def resolve(model: Any) -> Model | str:
+def resolve(model: ModelLike) -> Model | str:
     """Reads a `model` argument once: a size stays as it is, and anything else becomes a `Model`."""
     if isinstance(model, str | os.PathLike):
         if model in SIZES:
@@ -95,7 +58,7 @@ def resolve(model: Any) -> Model | str:
         if model in pretrained_names():
             return _pretrained(str(model))
         if str(model).lower().startswith(("grpc://", "grpcs://")):
-            from ..serving import connect
+            from .engines.served.client import connect
 
             return connect(str(model))
         return _from_content(locate(model, *SIZES, "grpc://HOST:PORT/NAME").read_bytes(), str(model))
@@ -107,10 +70,10 @@ def resolve(model: Any) -> Model | str:
             "clone_model drops its halo: copy one with model.from_config(model.get_config()). "
             f"Received: {type(model).__name__}"
         )
-    return _snapshot(_Live(model))
+    return _snapshot(_KerasModel(model))
 
 
-def choose(model: Any, codec: Codec) -> Model:
+def choose(model: ModelLike, codec: Codec) -> Model:
     """The model that restores `codec`: the pretrained one of a size, or the one given if it fits."""
     chosen = resolve(model)
     if isinstance(chosen, str):
@@ -133,10 +96,10 @@ def _pretrained(name: str) -> LocalModel:
     return LocalModel(model.card, model.digest)
 
 
-class _Live:
+class _KerasModel:
     """A Keras model, equal to another with the same configuration and weights."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: "keras.Model") -> None:
         state = hashlib.sha256(json.dumps(model.get_config(), sort_keys=True, default=str).encode())
         for weight in model.get_weights():
             state.update(np.ascontiguousarray(weight).tobytes())
@@ -146,19 +109,27 @@ class _Live:
         return hash(self.digest)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Live) and other.digest == self.digest
+        return isinstance(other, _KerasModel) and other.digest == self.digest
 
 
 @lru_cache(maxsize=4)
-def _snapshot(live: _Live) -> LocalModel:
+def _snapshot(wrapped: _KerasModel) -> LocalModel:
     from ..saving import to_bytes
 
-    return LocalModel(live.model.card, live.digest, to_bytes(live.model))
+    return LocalModel(wrapped.model.card, wrapped.digest, to_bytes(wrapped.model))
 
 
 @lru_cache(maxsize=8)
 def _start_engine(model: LocalModel, precision: str) -> Engine:
     start_quietly()
-    from .engines.local import start
+    import keras
 
-    return start(model.read(), precision)
+    from ..saving import restorer_from_bytes
+    from .engines.jax import JaxEngine
+    from .engines.tensorflow import TensorFlowEngine
+
+    if (backend := keras.backend.backend()) not in ("tensorflow", "jax"):
+        raise OtoError(f"Restoring needs Keras's tensorflow or jax backend: set KERAS_BACKEND. Received: {backend}")
+    engine = TensorFlowEngine if backend == "tensorflow" else JaxEngine
+    bfloat16 = engine.has_native_bfloat16() if precision == "auto" else precision == "bfloat16"
+    return engine(restorer_from_bytes(model.read(), bfloat16=bfloat16))

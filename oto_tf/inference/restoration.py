@@ -10,8 +10,8 @@ import numpy as np
 from ..codecs.base import Codec, Pass
 from ..errors import ArgumentError
 from ..geometry import Box, Point, round_up
+from .engines.base import Model
 from .masks import FILL_REACH, fill_masked
-from .models import Model
 
 _MID_GREY = 128
 
@@ -78,7 +78,7 @@ class Restoration:
         passes, card = self.codec.passes(bands, dtype), self.model.card
         if card.kind is not None or card.bands == 1 or not passes:
             return passes
-        # A network that is told nothing takes as many bands together as it was built for.
+        # A network that is not conditioned takes as many bands together as it was built for.
         if bands < card.bands:
             if bands > 1:
                 raise ArgumentError(f"The model {card.name} takes {card.bands} bands. Received: {bands}")
@@ -93,11 +93,8 @@ class Restoration:
         if valid is not None:
             # A model of pairs takes stored values, whose middle it has recorded.
             scaled = fill_masked(scaled, valid, self.model.card.provenance.get("means", _MID_GREY))
-        engine = self.model.engine()
-        if scaled.ndim == 3 or getattr(engine, "takes_stacks", False):
-            restored = engine.run(scaled, step.parameters)
-        else:
-            restored = np.stack([engine.run(image, step.parameters) for image in scaled])
+        stack = scaled.reshape(-1, *scaled.shape[-3:])
+        restored = self.model.engine().run(stack, step.parameters).reshape(scaled.shape)
         if as_stored:
             return restored
         restored = restored / np.float32(step.gain) + offset
@@ -115,11 +112,6 @@ def chunk_side(model: Model) -> int:
     return 512 if model.card.kind is None and model.card.multiply_adds > 100_000 else 1024
 
 
-def in_flight(model: Model) -> int:
-    """The fewest chunks at once that keep a model busy: one is in the network while the next is copied."""
-    return getattr(model, "in_flight", 2)
-
-
 @contextmanager
 def chunk_threads(count: int, models: Sequence[Model]) -> Iterator[ThreadPoolExecutor]:
     """A pool that is waited for on leaving. Ctrl-C first cancels the requests that served models have under way."""
@@ -128,5 +120,5 @@ def chunk_threads(count: int, models: Sequence[Model]) -> Iterator[ThreadPoolExe
             yield pool
         except KeyboardInterrupt:
             for model in models:
-                getattr(model, "interrupt", lambda: None)()
+                model.interrupt()
             raise

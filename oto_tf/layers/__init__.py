@@ -1,6 +1,4 @@
-"""Keras layers. Importing this module registers them, and the models, for `keras.models.load_model`."""
-
-import importlib
+"""Keras layers: the blocks that networks are built from, and `Restore`."""
 
 from ..blocks.conditioning import Conditioning, ModulatedConv2D
 from ..blocks.fusion import Fusion, Scale
@@ -24,8 +22,3 @@ __all__ = [
     "Scale",
     "SpaceToDepth",
 ]
-
-# The models are made of the layers above, so they come last.
-importlib.import_module("oto_tf.networks")
-importlib.import_module("oto_tf.restorers")
-importlib.import_module("oto_tf.metrics.keras_metrics")

@@ -2,8 +2,9 @@
 
 import itertools
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import keras
@@ -11,14 +12,14 @@ import numpy as np
 from keras import ops
 
 from ..blocks.base import Shape, Tensor, register
-from ..codecs import Codec, Unknown, parse
+from ..codecs import Codec, parse
 from ..codecs.base import Pass
 from ..errors import ArgumentError
-from ..geometry import Box, sample_boxes
-from ..inference.applicability import why_unfit
-from ..inference.arrays import as_image, check_values
-from ..inference.models import LocalModel, choose
-from ..inference.restoration import Restoration
+from ..geometry import Box, Point
+from ..inference.models import LocalModel, ModelLike, choose
+from ..inference.prepare import ImageInfo, prepare
+from ..pixels import as_image
+from ..saving import restorer_from_bytes
 from .refusal import refuse_if
 
 _MAX_MEASURED_WINDOWS = 64
@@ -36,7 +37,8 @@ class Restore(keras.layers.Layer):
     Args:
         codec: How every image was compressed: a value from `oto_tf.codecs`, or a SPEC such as "jpeg:30".
         model: "fast", "best", a .keras file, or a model from `oto_tf.load` or `oto_tf.OTO`, which is copied.
-        samples: Some decoded images like those to come. JPEG 2000 and data of more than 8 bits are measured on them.
+        samples: Some decoded images like those to come. JPEG 2000 and data of more than 8 bits are measured on them,
+            and JPEG's block grid is looked for in them.
 
     Example:
         >>> images = keras.Input((64, 64, 3))
@@ -48,16 +50,24 @@ class Restore(keras.layers.Layer):
 
     def __init__(
         self,
-        codec: "Codec | str | _Plan",
-        model: Any = "fast",
+        codec: "Codec | str | _Recipe",
+        model: ModelLike = "fast",
         *,
         samples: Iterable[Any] | None = None,
         **kwargs: Any,
     ) -> None:
         # The network centres its own input, and half precision would lose whole levels before that.
         super().__init__(**{"trainable": False} | kwargs | {"dtype": "float32"})
-        self._source = codec if isinstance(codec, _Plan) else _Chosen.of(parse(codec), model, samples)
-        self.restorer = self._source.restorer() if isinstance(self._source, _Chosen) else model
+        self.restorer: Any
+        self._recipe_for: Callable[[int], _Recipe]
+        if isinstance(codec, _Recipe):
+            self._recipe_for, self.restorer = lambda _: codec, model
+        else:
+            parsed = parse(codec)
+            if not isinstance(chosen := choose(model, parsed), LocalModel):
+                raise ArgumentError(f"A layer holds its weights, so it cannot use a served model. Received: {model}")
+            self._recipe_for = partial(_prepare, parsed, chosen, _sample_images(samples, parsed))
+            self.restorer = restorer_from_bytes(chosen.read(), bfloat16=False)
         self.restorer.trainable = self.trainable
 
     def build(self, input_shape: Shape) -> None:
@@ -65,31 +75,35 @@ class Restore(keras.layers.Layer):
             raise ArgumentError(f"Restore takes (batch, height, width, bands). Received: shape={tuple(input_shape)}")
         if None not in input_shape[1:]:
             as_image(np.broadcast_to(0, input_shape[1:]))  # Refuses bands that come first.
-        self._plan = self._source.plan(input_shape[-1])
+        self._recipe = self._recipe_for(input_shape[-1])
 
     def call(self, images: Tensor) -> Tensor:
         images = ops.cast(images, "float32")
-        if self._plan.refuses_rescaled:
-            images = _as_decoded(images, *self._plan.limits)
-        if images.shape[-1] != self._plan.bands:
-            raise ArgumentError(f"This layer was built for {self._plan.bands} bands. Received: {images.shape[-1]}")
-        bands = {band: images[..., band : band + 1] for band in range(self._plan.bands)}
-        for step in self._plan.passes:
+        if self._recipe.refuses_rescaled:
+            images = _as_decoded(images, *self._recipe.limits)
+        if images.shape[-1] != self._recipe.bands:
+            raise ArgumentError(f"This layer was built for {self._recipe.bands} bands. Received: {images.shape[-1]}")
+        bands = {band: images[..., band : band + 1] for band in range(self._recipe.bands)}
+        for step in self._recipe.passes:
             whole = step.bands == tuple(bands)
             pixels = images if whole else ops.concatenate([bands[band] for band in step.bands], axis=-1)
             restored = self._run(pixels, step)
-            if whole and len(self._plan.passes) == 1:
+            if whole and len(self._recipe.passes) == 1:
                 return restored
             bands |= {band: restored[..., place : place + 1] for place, band in enumerate(step.bands)}
         return ops.concatenate(list(bands.values()), axis=-1)
 
     def _run(self, pixels: Tensor, step: Pass) -> Tensor:
-        offset = np.array(step.offset, "float32")
+        offset, (rows, columns) = np.array(step.offset, "float32"), self._recipe.margin
+        for axis, margin in enumerate((rows, columns), 1):
+            if margin:
+                pixels = ops.take(pixels, ops.maximum(ops.arange(-margin, ops.shape(pixels)[axis]), 0), axis=axis)
         inputs = {"pixels": (pixels - offset) * step.gain}
         for name, (shape, dtype) in self.restorer.parameters.items():
             value = ops.convert_to_tensor(np.asarray(step.parameters[name], dtype))
             inputs[name] = ops.broadcast_to(value, (ops.shape(pixels)[0], *shape))
-        return ops.clip(self.restorer(inputs, training=False) / step.gain + offset, *self._plan.limits)
+        restored = self.restorer(inputs, training=False)[:, rows:, columns:]
+        return ops.clip(restored / step.gain + offset, *self._recipe.limits)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
@@ -98,17 +112,17 @@ class Restore(keras.layers.Layer):
         if not self.built:
             raise ArgumentError("Call or build a Restore layer before saving it: its plan depends on the bands.")
         restorer = keras.saving.serialize_keras_object(self.restorer)
-        return super().get_config() | {"restorer": restorer, "plan": self._plan.to_config()}
+        return super().get_config() | {"restorer": restorer, "plan": self._recipe.to_config()}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Restore":
         config = dict(config)
         restorer = keras.saving.deserialize_keras_object(config.pop("restorer"))
-        return cls(_Plan.from_config(config.pop("plan")), restorer, **config)
+        return cls(_Recipe.from_config(config.pop("plan")), restorer, **config)
 
 
 def _as_decoded(images: Tensor, low: float, high: float) -> Tensor:
-    """`check_values`, inside the graph."""
+    """`Codec.check_values`, inside the graph."""
     outside = ops.any((images < low) | (images > high))
     rescaled = ops.any(images % 1 > 0) & ~ops.any(ops.abs(images) > 2)
     message = "Restore takes the values that the decoder gave, such as 0 to 255, not rescaled ones. Rescale after it."
@@ -116,65 +130,53 @@ def _as_decoded(images: Tensor, low: float, high: float) -> Tensor:
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Recipe:
     """All that the layer needs of a measured codec, for one number of bands."""
 
     bands: int
     passes: list[Pass]
     limits: tuple[float, float]
     refuses_rescaled: bool
-
-    def plan(self, bands: int) -> "_Plan":
-        return self
+    margin: Point = (0, 0)  # The rows and columns that put the block grid at the corner.
 
     def to_config(self) -> dict[str, Any]:
         passes = [
             vars(step) | {"parameters": {name: np.asarray(value).tolist() for name, value in step.parameters.items()}}
             for step in self.passes
         ]
-        return vars(self) | {"passes": passes, "limits": list(self.limits)}
+        return vars(self) | {"passes": passes, "limits": list(self.limits), "margin": list(self.margin)}
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> "_Plan":
+    def from_config(cls, config: Mapping[str, Any]) -> "_Recipe":
         passes = [Pass(tuple(p["bands"]), p["parameters"], p["gain"], tuple(p["offset"])) for p in config["passes"]]
-        return cls(config["bands"], passes, tuple(config["limits"]), config.get("refuses_rescaled", False))
+        limits, margin = tuple(config["limits"]), tuple(config.get("margin", (0, 0)))
+        return cls(config["bands"], passes, limits, config.get("refuses_rescaled", False), margin)
 
 
-@dataclass(frozen=True)
-class _Chosen:
-    """A measured codec and its model, before the number of bands is known."""
+def _prepare(codec: Codec, model: LocalModel, images: list[np.ndarray], bands: int) -> _Recipe:
+    dtype = images[0].dtype if images else codec.dtype
+    infos = [ImageInfo(Box.of_shape(image.shape), bands, dtype) for image in images]
+    windows = [
+        (image[box.within(info.extent)], None)
+        for image, info in zip(images, infos, strict=True)
+        for box in info.sample_boxes(codec)
+    ]
+    decision = prepare(codec, model, windows[:_MAX_MEASURED_WINDOWS], ImageInfo(Box(0, 0, 0, 0), bands, dtype))
+    largest = float(np.finfo("float32").max)
+    low, high = np.clip(codec.value_range(dtype), -largest, largest).tolist()
+    if (restoration := decision.restoration) is None:
+        warnings.warn(f"Restore will pass images through as they are, because {decision.reason}.", stacklevel=2)
+        return _Recipe(bands, [], (low, high), codec.checks_values)
+    rows, columns = (-start % model.card.alignment for start in restoration.origin)
+    return _Recipe(bands, restoration.passes(bands, dtype), (low, high), codec.checks_values, (rows, columns))
 
-    codec: Codec
-    model: LocalModel
-    dtype: np.dtype
 
-    @classmethod
-    def of(cls, codec: Codec, model: Any, samples: Iterable[Any] | None) -> "_Chosen":
-        chosen = choose(model, codec)
-        dtype: np.dtype = np.dtype("uint8" if getattr(codec, "bits", None) in (8, None) else "uint16")
-        if not isinstance(chosen, LocalModel):
-            raise ArgumentError(f"A layer holds its own weights, so it cannot use a served model. Received: {model}")
-        if isinstance(samples, np.ndarray) and (samples.ndim == 2 or (samples.ndim == 3 and samples.shape[2] <= 16)):
-            samples = [samples]  # One image, whose rows are not images.
-        if images := list(map(as_image, itertools.islice(() if samples is None else samples, _MAX_MEASURED_WINDOWS))):
-            for image in images:
-                check_values(image, codec)
-            whole = [(image, Box.of_shape(image.shape)) for image in images]
-            windows = [image[box.within(all_)] for image, all_ in whole for box in sample_boxes(all_, codec.grid)]
-            codec, dtype = codec.measure(windows[:_MAX_MEASURED_WINDOWS]), images[0].dtype
-        elif codec.kind == "jpeg2000" and codec.measure([]) != codec:
-            raise ArgumentError("JPEG 2000's loss is measured on pixels. Give samples=, some decoded images.")
-        return cls(codec, chosen, dtype)
-
-    def restorer(self) -> Any:
-        from ..saving import restorer_from_bytes
-
-        return restorer_from_bytes(self.model.read(), bfloat16=False)
-
-    def plan(self, bands: int) -> _Plan:
-        restoration, largest = Restoration(self.codec, self.model, Box(0, 0, 0, 0)), float(np.finfo("float32").max)
-        low, high = np.clip(self.codec.value_range(self.dtype), -largest, largest).tolist()
-        if reason := why_unfit(self.model.card, self.codec, bands, self.dtype):
-            warnings.warn(f"Restore will pass images through as they are, because {reason}.", stacklevel=2)
-        passes = [] if reason else restoration.passes(bands, self.dtype)
-        return _Plan(bands, passes, (low, high), not isinstance(self.codec, Unknown))
+def _sample_images(samples: Iterable[Any] | None, codec: Codec) -> list[np.ndarray]:
+    if isinstance(samples, np.ndarray) and (samples.ndim == 2 or (samples.ndim == 3 and samples.shape[2] <= 16)):
+        samples = [samples]  # One image, whose rows are not images.
+    images = list(map(as_image, itertools.islice(() if samples is None else samples, _MAX_MEASURED_WINDOWS)))
+    if not images and codec.needs_calibration and not codec.is_measured:
+        raise ArgumentError(f"The loss of {codec.kind} is measured on pixels. Give samples=, some decoded images.")
+    for image in images:
+        codec.check_values(image)
+    return images

@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from ..errors import ArgumentError
-from . import default_peak, formulas
+from .arrays import default_peak, formulas
 from .formulas import Array
 
 

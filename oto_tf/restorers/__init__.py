@@ -1,4 +1,4 @@
-"""Restorers: a network, what it is told about one codec, and that codec's guards, as one Keras model."""
+"""Restorers: a network, its inputs for one codec, and that codec's guards, as one Keras model."""
 
 from .base import Restorer
 from .blind import BlindRestorer

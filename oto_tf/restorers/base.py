@@ -3,19 +3,17 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import keras
 from keras import ops
 
 from ..blocks.base import Tensor
 from ..blocks.reshaping import crop_like, pad_to_multiple
-from ..card import ModelCard
+from ..card import ModelCard, Provenance
 from ..errors import ArgumentError
 from ..geometry import round_up
-
-if TYPE_CHECKING:
-    from ..networks import Network
+from ..networks import Network
 
 
 class Restorer(keras.Model):
@@ -34,14 +32,19 @@ class Restorer(keras.Model):
     """The codec whose passes feed this restorer; None if it needs only pixels."""
     parameters: ClassVar[Mapping[str, tuple[tuple[int, ...], str]]] = {}
     """The shape, without the batch, and the dtype of each input other than `pixels`."""
+    conditions: ClassVar[int] = 0
+    """The length of the network's condition vector."""
+    side_bands: ClassVar[int] = 0
+    """The bands that it adds to the network's input."""
     grid: ClassVar[int] = 1
     """The period of the block grid that it relies on."""
     guard_reach: ClassVar[int] = 0
     """How far the guards look, in pixels, around a block."""
     tolerates_bfloat16: ClassVar[bool] = True
+    provenance: Provenance
 
     def __init__(
-        self, network: "Network", guards: bool = True, provenance: Mapping[str, Any] | None = None, **kwargs: Any
+        self, network: Network, guards: bool = True, provenance: Provenance | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs | {"dtype": "float32"})
         self.network, self.guards = network, guards
@@ -65,8 +68,12 @@ class Restorer(keras.Model):
         cost, provenance = design.multiply_adds, self.provenance
         return ModelCard(self.name, self.kind, design.bands, self.halo, self.alignment, cost, provenance)
 
-    def correction(self, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
-        """What to add to float32 pixels whose sides are multiples of the alignment."""
+    def network_inputs(self, pixels: Tensor, parameters: Mapping[str, Tensor]) -> Any:
+        """What the network takes, from float32 pixels whose sides are multiples of the alignment."""
+        raise NotImplementedError
+
+    def correction(self, estimate: Tensor, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
+        """What to add to those pixels, given the network's output."""
         raise NotImplementedError
 
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
@@ -75,10 +82,12 @@ class Restorer(keras.Model):
             raise ArgumentError(f"{self.name} takes a dict of {names}. oto_tf.restore(pixels, codec) makes it for you.")
         pixels = ops.cast(inputs["pixels"], "float32")
         parameters = {name: ops.cast(inputs[name], dtype) for name, (_, dtype) in self.parameters.items()}
-        correction = self.correction(pad_to_multiple(pixels, self.alignment), parameters, bool(training))
+        padded = pad_to_multiple(pixels, self.alignment)
+        estimate = self.network(self.network_inputs(padded, parameters), training=training)
+        correction = self.correction(estimate, padded, parameters, bool(training))
         return pixels + ops.cast(crop_like(correction, pixels), "float32")
 
-    def stored_to_stored(self, pixels: Tensor, parameters: Mapping[str, Tensor]) -> Tensor:
+    def predict_pixels(self, pixels: Tensor, parameters: Mapping[str, Tensor]) -> Tensor:
         """Restores uint8 pixels to rounded uint8 ones, and float32 to float32."""
         restored = self({"pixels": pixels, **parameters}, training=False)
         if keras.backend.standardize_dtype(pixels.dtype) != "uint8":

@@ -1,6 +1,7 @@
-"""Running a network that is told nothing about the codec, such as the paper's."""
+"""Running a network that is not conditioned on the codec, such as the paper's."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from keras import ops
 
@@ -20,15 +21,14 @@ class BlindRestorer(Restorer):
     # Its inputs are not centred, so half precision would lose whole levels.
     tolerates_bfloat16 = False
 
-    def correction(self, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
+    def network_inputs(self, pixels: Tensor, parameters: Mapping[str, Tensor]) -> Any:
         given, taken = pixels.shape[-1], self.network.architecture.bands
-        if given == taken:
-            return self._change(pixels, training)
         if (given, taken) == (3, 1):
-            return self._change(ops.matmul(pixels, TO_YCC[:, :1]), training)
-        if given == 1:
-            return ops.mean(self._change(ops.repeat(pixels, taken, axis=-1), training), axis=-1, keepdims=True)
-        raise ArgumentError(f"{self.name} takes {taken} bands. Received: {given}")
+            return ops.matmul(pixels, TO_YCC[:, :1]) / 255
+        if given not in (1, taken):
+            raise ArgumentError(f"{self.name} takes {taken} bands. Received: {given}")
+        return (pixels if given == taken else ops.repeat(pixels, taken, axis=-1)) / 255
 
-    def _change(self, pixels: Tensor, training: bool) -> Tensor:
-        return ops.cast(self.network(pixels / 255, training=training), "float32") * 255 - pixels
+    def correction(self, estimate: Tensor, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
+        change = (ops.cast(estimate, "float32") - self.network_inputs(pixels, parameters)) * 255
+        return ops.mean(change, axis=-1, keepdims=True) if pixels.shape[-1] < change.shape[-1] else change

@@ -1,7 +1,7 @@
 """The JPEG restorer and its guards."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from keras import ops
@@ -11,11 +11,9 @@ from ..blocks.quantisation import ClipToInterval
 from ..blocks.reshaping import mix_bands
 from ..codecs.jpeg import FULL_STEP, MODE_FLAGS, USELESS_STEP
 from ..codecs.transforms import FROM_YCC, TO_YCC
+from ..networks import Network
 from . import guards
 from .base import Restorer
-
-if TYPE_CHECKING:
-    from ..networks import Network
 
 _FLAGS = np.array(list(MODE_FLAGS.values()), "float32")
 _LUMA_ONLY = np.array([1, 0, 0], "float32")
@@ -39,23 +37,23 @@ class JpegRestorer(Restorer):
     guard_reach = guards.REACH
     conditions = 2 * 64 + 1 + _FLAGS.shape[1]
 
-    def __init__(self, network: "Network", *args: Any, **kwargs: Any) -> None:
+    def __init__(self, network: Network, *args: Any, **kwargs: Any) -> None:
         super().__init__(network, *args, **kwargs)
         self.clip = ClipToInterval(dtype=network.precision, name="clip")
         self.clip.built = True
 
-    def correction(self, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
+    def network_inputs(self, pixels: Tensor, parameters: Mapping[str, Tensor]) -> Any:
         tables, mode = parameters["tables"], parameters["mode"]
-        flags, to_planes, from_planes = (ops.take(table, mode, axis=0) for table in (_FLAGS, _TO_PLANES, _FROM_PLANES))
-        if pixels.shape[-1] == 1:
-            to_planes, from_planes = ops.sum(to_planes, axis=1, keepdims=True), from_planes[:, :, :1]
-        step = ops.exp(ops.mean(ops.log(tables[:, :1]), axis=2, keepdims=True))
+        step, to_planes = _typical_step(tables), ops.take(_TO_PLANES, mode, axis=0)
+        to_planes = ops.sum(to_planes, axis=1, keepdims=True) if pixels.shape[-1] == 1 else to_planes
         shape = ops.reshape(0.3 * ops.log(tables / step), (-1, 128))
-        condition = ops.concatenate([shape, ops.log(step[:, 0] / 32), 2 * flags], axis=1)
+        condition = ops.concatenate([shape, ops.log(step[:, 0] / 32), 2 * ops.take(_FLAGS, mode, axis=0)], axis=1)
+        return [mix_bands(pixels - 128, to_planes / (6 * ops.sqrt(step))), condition]
 
-        unit = ops.sqrt(step)
-        planes = mix_bands(pixels - 128, to_planes / (6 * unit))
-        estimate = self.network([planes, condition], training=training)
+    def correction(self, estimate: Tensor, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
+        tables, mode = parameters["tables"], parameters["mode"]
+        step, flags = _typical_step(tables), ops.take(_FLAGS, mode, axis=0)
+        unit, from_planes = ops.sqrt(step), ops.take(_FROM_PLANES, mode, axis=0)[:, :, : pixels.shape[-1]]
         if training:
             return mix_bands(ops.cast(estimate, "float32"), from_planes * unit)
 
@@ -65,6 +63,7 @@ class JpegRestorer(Restorer):
         steps = ops.concatenate([tables[:, :1], chroma, chroma], axis=1) / unit
         if not self.guards:
             return self.clip(estimate, steps, mix=from_planes * unit)
+        planes, _ = self.network_inputs(pixels, parameters)  # A compiled graph computes them once.
         low, high = (bound * 6 * unit[..., None] for bound in guards.block_bounds(planes))
         halved, is_chroma = subsampled[..., None] & _CHROMA, (flags[:, None, None, 2:3] == 0) & _CHROMA
         weights = guards.not_flat(low, high) * _off_the_ends(low, high, tables[:, None, :1, :1], is_chroma)
@@ -73,6 +72,10 @@ class JpegRestorer(Restorer):
         weights *= guards.not_enlarged(low[..., :1], high[..., :1], steepest, self.halo)
         weights *= _for_detail(high - low, step[..., None], is_chroma, halved)
         return self.clip(guards.weigh_blocks(estimate, weights), steps, mix=from_planes * unit)
+
+
+def _typical_step(tables: Tensor) -> Tensor:
+    return ops.exp(ops.mean(ops.log(tables[:, :1]), axis=2, keepdims=True))
 
 
 def _for_detail(spread: Tensor, step: Tensor, is_chroma: Tensor, halved: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The JPEG 2000 restorer and its guards."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from keras import ops
@@ -20,7 +20,7 @@ class Jpeg2000Restorer(Restorer):
     """Restores JPEG 2000 of any rate.
 
     Its parameters are scalars that a measured `JPEG2000` makes in `passes`: the `gap`, whether the image is `grey`,
-    and for the guards the `strength` of the correction. The network is told the first two.
+    and for the guards the `strength` of the correction. The network is conditioned on the first two.
     """
 
     kind = "jpeg2000"
@@ -28,15 +28,16 @@ class Jpeg2000Restorer(Restorer):
     grid = 8
     conditions = 2
 
-    def correction(self, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
-        gap, grey, strength = (parameters[name][:, None, None] for name in self.parameters)
-        gap = ops.clip(gap, 0.5, 256)
-        unit = ops.sqrt(gap / 16)
-        to_planes, from_planes = ops.divide(TO_YCC, 32 * unit), ops.multiply(FROM_YCC, 4 * unit * (1 - grey * _CHROMA))
-        if pixels.shape[-1] == 1:
-            to_planes, from_planes = ops.sum(to_planes, axis=1, keepdims=True), from_planes[:, :, :1]
-        condition = ops.concatenate([ops.log(gap / 16), 2 * grey], axis=1)[..., 0]
-        estimate = ops.cast(self.network([mix_bands(pixels - 128, to_planes), condition], training=training), "float32")
+    def network_inputs(self, pixels: Tensor, parameters: Mapping[str, Tensor]) -> Any:
+        gap, grey = _gap(parameters), parameters["grey"][:, None, None]
+        to_planes = ops.divide(TO_YCC, 8 * ops.sqrt(gap))
+        to_planes = ops.sum(to_planes, axis=1, keepdims=True) if pixels.shape[-1] == 1 else to_planes
+        return [mix_bands(pixels - 128, to_planes), ops.concatenate([ops.log(gap / 16), 2 * grey], axis=1)[..., 0]]
+
+    def correction(self, estimate: Tensor, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
+        gap, grey, strength = _gap(parameters), parameters["grey"][:, None, None], parameters["strength"][:, None, None]
+        from_planes = ops.multiply(FROM_YCC, ops.sqrt(gap) * (1 - grey * _CHROMA))[:, :, : pixels.shape[-1]]
+        estimate = ops.cast(estimate, "float32")
         if training or not self.guards:
             return mix_bands(estimate, from_planes)
 
@@ -45,3 +46,7 @@ class Jpeg2000Restorer(Restorer):
         low, high = guards.block_bounds(pixels)
         weights = ops.minimum(ops.max(high - low, axis=3, keepdims=True) / gap[..., None], 1)
         return guards.weigh_blocks(correction, ops.repeat(weights, pixels.shape[-1], axis=3))
+
+
+def _gap(parameters: Mapping[str, Tensor]) -> Tensor:
+    return ops.clip(parameters["gap"], 0.5, 256)[:, None, None]

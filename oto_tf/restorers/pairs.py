@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from keras import ops
@@ -9,7 +10,7 @@ from keras import ops
 from ..blocks.base import Tensor, register
 from ..errors import ArgumentError
 from .base import Restorer
-from .positions import block_positions
+from .positions import POSITION_BANDS, block_positions
 
 
 @register
@@ -20,6 +21,8 @@ class PairRestorer(Restorer):
     correction, and the `block` period.
     """
 
+    side_bands = POSITION_BANDS
+
     @property
     def grid(self) -> int:  # type: ignore[override]
         return math.lcm(self.provenance["block"], 2)
@@ -27,10 +30,12 @@ class PairRestorer(Restorer):
     # Fine errors in deep data are far below what half precision resolves of the pixels.
     tolerates_bfloat16 = False
 
-    def correction(self, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
+    def network_inputs(self, pixels: Tensor, parameters: Mapping[str, Tensor]) -> Any:
         facts = self.provenance
         if pixels.shape[-1] != len(facts["means"]):
             raise ArgumentError(f"{self.name} takes {len(facts['means'])} bands. Received: {pixels.shape[-1]}")
         centred = (pixels - np.array(facts["means"], "float32")) / facts["spread"]
-        bands = ops.concatenate([centred, block_positions(centred, self.grid)], axis=-1)
-        return ops.cast(self.network(bands, training=training), "float32") * (4 * facts["level"])
+        return ops.concatenate([centred, block_positions(centred, self.grid)], axis=-1)
+
+    def correction(self, estimate: Tensor, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
+        return ops.cast(estimate, "float32") * (4 * self.provenance["level"])

@@ -1,7 +1,7 @@
 """The SPIHT restorer and its guard."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from keras import ops
 
@@ -19,7 +19,7 @@ class SpihtRestorer(Restorer):
     """Restores one band that SPIHT coded in blocks of the size that its provenance names.
 
     Its parameter is the `ratio` that would give 8-bit samples the same bits, which `SPIHT.passes` makes. The network
-    is also told each pixel's place in its block, and how rough the block is: all blocks get the same bytes, so the
+    also gets each pixel's place in its block, and how rough the block is: all blocks get the same bytes, so the
     rougher one is, the more coarsely it was quantised.
     """
 
@@ -32,19 +32,24 @@ class SpihtRestorer(Restorer):
     def grid(self) -> int:  # type: ignore[override]
         return self.provenance.get("block", 32)
 
-    def correction(self, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
-        ratio = ops.clip(parameters["ratio"], FINEST_RATIO, _COARSEST_RATIO)
-        roughness = _roughness(pixels, self.grid)
-        dtype = self.network.layers[-1].compute_dtype
-        centred, told = (ops.cast(band, dtype) for band in ((pixels - 128) / 32, ops.log(roughness / 4)))
-        bands = ops.concatenate([centred, told, block_positions(centred, self.grid)], axis=-1)
-        estimate = self.network([bands, 1.5 * ops.log(ratio / 20)[:, None]], training=training)
+    def network_inputs(self, pixels: Tensor, parameters: Mapping[str, Tensor]) -> Any:
+        dtype, roughness = self.network.layers[-1].compute_dtype, _roughness(pixels, self.grid)
+        centred, rough = (ops.cast(band, dtype) for band in ((pixels - 128) / 32, ops.log(roughness / 4)))
+        bands = ops.concatenate([centred, rough, block_positions(centred, self.grid)], axis=-1)
+        return [bands, 1.5 * ops.log(_ratio(parameters) / 20)[:, None]]
+
+    def correction(self, estimate: Tensor, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
+        ratio, roughness = _ratio(parameters), _roughness(pixels, self.grid)
         correction = ops.cast(estimate, "float32") * ops.sqrt(roughness * ratio[:, None, None, None] / 4)
         if training or not self.guards:
             return correction
         # Near lossless, the network errs more than the codec did. A flat block spent all its bytes on its mean.
         strength = ops.clip((ratio - FINEST_RATIO) / (_FULL_RATIO - FINEST_RATIO), 0, 1)
         return correction * ops.where(roughness > _FLAT + 1e-4, strength[:, None, None, None], 0.0)
+
+
+def _ratio(parameters: Mapping[str, Tensor]) -> Tensor:
+    return ops.clip(parameters["ratio"], FINEST_RATIO, _COARSEST_RATIO)
 
 
 def _roughness(pixels: Tensor, block: int) -> Tensor:

@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from ..blocks.base import Tensor
+from ..codecs import JPEG
 from ..codecs.jpeg import MODE_FLAGS, MODES, USELESS_STEP
-from ..inference.applicability import finest_jpeg_step
+from ..inference.applicability import least_coarseness, why_inapplicable
 from ..inference.engines.served import contract
 from ..inference.engines.served.contract import MAX_PIXELS, Manifest
 from .bfloat16 import Bfloat16Gate
@@ -38,9 +40,11 @@ def signatures(
 
 
 def _takes_jpeg_files(manifest: Manifest) -> bool:
-    """Whether the model is one for JPEG, or a network for grey and colour that is told nothing and may take JPEG."""
+    """Whether the model is one for JPEG, or a network for grey and colour that is not conditioned and may take JPEG."""
     card = manifest.card
-    return card.kind == "jpeg" or (finest_jpeg_step(card) < math.inf and {1, 3} <= set(manifest.bands))
+    if card.kind is not None:
+        return card.kind == JPEG.kind
+    return not why_inapplicable(card, JPEG(quality=1), 3, np.dtype("uint8")) and {1, 3} <= set(manifest.bands)
 
 
 def _manifest_signature(manifest: Manifest) -> Any:
@@ -74,7 +78,8 @@ def _pixel_signature(
 
 
 def _jpeg_signature(restorer: TiledRestorer) -> Any:
-    finest, halved = finest_jpeg_step(restorer.restorer.card), [any(flags[:2]) for flags in MODE_FLAGS.values()]
+    card, halved = restorer.restorer.card, [any(flags[:2]) for flags in MODE_FLAGS.values()]
+    finest = math.inf if why_inapplicable(card, JPEG(quality=1), 3, np.dtype("uint8")) else least_coarseness(card)
 
     def restore_one(content: Tensor) -> Tensor:
         pixels, parameters = decode_jpeg(content)
@@ -106,7 +111,7 @@ def _checked(pixels: Tensor, parameters: dict[str, Tensor], restorer: TiledResto
         pixels = after(pixels, rows == batch, f"{name} must have one row for each image of the batch.", rows)
         if values.dtype.is_floating:
             pixels = after(pixels, tf.reduce_all(tf.math.is_finite(values)), f"{name} must be finite.")
-    if restorer.restorer.kind == "jpeg":
+    if restorer.restorer.kind == JPEG.kind:
         tables, mode = parameters["tables"], parameters["mode"]
         pixels = after(pixels, tf.reduce_all(tables > 0), "Every step of the tables must be above 0.")
         known = tf.reduce_all((mode >= 0) & (mode < len(MODES)))

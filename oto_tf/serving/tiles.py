@@ -29,7 +29,7 @@ class TiledRestorer:
         for bands in sorted({1, card.bands, 3 if card.kind is None else 1}):
             with suppress(ArgumentError):
                 pixels = tf.TensorSpec((1, None, None, bands))
-                self._by_bands[bands] = trace(restorer.stored_to_stored, pixels, self.parameter_specs(1))
+                self._by_bands[bands] = trace(restorer.predict_pixels, pixels, self.parameter_specs(1))
 
     @property
     def bands(self) -> list[int]:

@@ -31,7 +31,7 @@ def train(
     tensorboard: str | os.PathLike[str] | None = None,
     strategy: Any = None,
     progress: Callable[[Progress], None] | None = None,
-    say: Callable[[str], None] | None = None,
+    log: Callable[[str], None] | None = None,
     **settings: Any,
 ) -> "Restorer":
     """Trains a model, saves it, and returns it.
@@ -46,7 +46,7 @@ def train(
         tensorboard: A folder for TensorBoard's logs.
         strategy: A `tf.distribute` strategy; by default every GPU, or every worker in `TF_CONFIG`.
         progress: Called every few seconds.
-        say: Takes each message; by default they go to standard error.
+        log: Takes each message; by default they go to standard error.
         **settings: Any field of `Settings`, such as `arch`, `init`, `steps` or `minutes`.
 
     Example:
@@ -58,11 +58,10 @@ def train(
         'jpeg:75,mode=420'
     """
     chosen, records = Settings(**settings), Records(out, tensorboard)
-    parsed, images = None if codec is None else parse(codec), as_images(data)
-    parsed = None if isinstance(parsed, Unknown) else parsed
-    if images[0].paired and parsed is not None:
+    parsed, images = parse(codec or Unknown()), as_images(data)
+    if images[0].paired and parsed != Unknown():
         raise ArgumentError(f"Pairs are already degraded, so they take no codec. Received: codec {parsed}")
-    if not images[0].paired and parsed is None:
+    if not images[0].paired and parsed == Unknown():
         raise ArgumentError("Clean images need a codec to train for, such as jpeg, jpeg2000:20 or spiht.")
 
     start_quietly()
@@ -78,8 +77,8 @@ def train(
         refusal = error
     if driver.from_chief(np.array([float(refusal is not None)]))[0]:
         raise refusal or OtoError("The chief refused to start; its own message says why.")
-    speak = (say or partial(print, file=sys.stderr)) if driver.is_chief else _ignore
-    run = Run(images, parsed, chosen, driver, records, speak)
+    chief_log = (log or partial(print, file=sys.stderr)) if driver.is_chief else _ignore
+    run = Run(images, parsed, chosen, driver, records, chief_log)
     if resume:
         run.resume()
     return run.train(progress or _ignore)

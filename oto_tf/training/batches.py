@@ -1,7 +1,7 @@
 """Batches of patches that depend only on the seed and the step.
 
-Each place in the global batch is a lane with its own endless row of tiles, and a step cuts one patch from a recent
-tile of each lane. So a worker prepares only its own lanes, any number of workers see the same global batch, and a
+Each place in the global batch is a slot with its own endless row of tiles, and a step cuts one patch from a recent
+tile of each slot. So a worker prepares only its own slots, any number of workers see the same global batch, and a
 resumed run sees what it would have seen.
 """
 
@@ -15,7 +15,7 @@ from functools import partial
 import loky
 import numpy as np
 
-from .examples import Example, Examples, JpegExamples
+from .examples.base import Example, Examples
 from .images import Sampler
 
 Batch = dict[str, np.ndarray]
@@ -47,8 +47,8 @@ class Batches:
     reuse: int
     workers: int
 
-    def stream(self, first_step: int, lanes: range) -> Generator[Batch, None, None]:
-        """These lanes of each batch from a step on, prepared ahead. Close it when done."""
+    def stream(self, first_step: int, slots: range) -> Generator[Batch, None, None]:
+        """These slots of each batch from a step on, prepared ahead. Close it when done."""
         depth = max(1, _TILES_IN_PLAY // self.size)
         makers, cutters = ThreadPoolExecutor(2 * self.workers - 1), ThreadPoolExecutor(min(self.workers, 2))
         # OpenJPEG holds the GIL. Unlike multiprocessing, loky neither forks TensorFlow nor reruns the user's script.
@@ -66,10 +66,10 @@ class Batches:
                 in_play = range(max(0, newest + 1 - depth), newest + 1)
                 if step == first_step or step % self.reuse == 0:
                     rounds = {
-                        index: rounds.get(index) or [makers.submit(tile, index, lane) for lane in lanes]
+                        index: rounds.get(index) or [makers.submit(tile, index, slot) for slot in slots]
                         for index in range(in_play.start, in_play.stop + _TILES_AHEAD)
                     }
-                ready.append(cutters.submit(self._cut, step, lanes, [rounds[index] for index in in_play]))
+                ready.append(cutters.submit(self._cut, step, slots, [rounds[index] for index in in_play]))
                 if len(ready) > _BATCHES_AHEAD:
                     yield ready.popleft().result()
         finally:
@@ -78,16 +78,16 @@ class Batches:
             if processes:
                 processes.shutdown()
 
-    def _tile(self, processes: Executor | None, index: int, lane: int) -> Example:
-        rng = np.random.default_rng((self.seed, _TILE, index, lane))
+    def _tile(self, processes: Executor | None, index: int, slot: int) -> Example:
+        rng = np.random.default_rng((self.seed, _TILE, index, slot))
         window, side = self.examples.read(self.sampler, rng)
         if processes is None:
             return self.examples.make(window, side, rng)
         return processes.submit(self.examples.make, window, side, rng).result()
 
-    def _cut(self, step: int, lanes: range, rounds: Sequence[Sequence[Future[Example]]]) -> Batch:
-        draws = np.random.default_rng((self.seed, _CUT, step)).random((self.size, 3))[lanes.start : lanes.stop]
-        tiles = [rounds[int(draw * len(rounds))][lane].result() for lane, draw in enumerate(draws[:, 0])]
+    def _cut(self, step: int, slots: range, rounds: Sequence[Sequence[Future[Example]]]) -> Batch:
+        draws = np.random.default_rng((self.seed, _CUT, step)).random((self.size, 3))[slots.start : slots.stop]
+        tiles = [rounds[int(draw * len(rounds))][slot].result() for slot, draw in enumerate(draws[:, 0])]
         return _patches(self.examples, tiles, draws[:, 1:].tolist())
 
 
@@ -99,7 +99,7 @@ def validation_batch(sampler: Sampler, examples: Examples, size: int) -> Batch:
 
 
 def _patches(examples: Examples, tiles: Sequence[Example], places: Sequence[Sequence[float]]) -> Batch:
-    patch, grid = examples.patch, 1 if isinstance(examples, JpegExamples) else examples.grid
+    patch, grid = examples.patch, 1 if examples.cuts_anywhere else examples.grid
     cuts = []
     for tile, place in zip(tiles, places, strict=True):
         starts = (len(tile.pixels["clean"]) - patch) // grid + 1

@@ -10,7 +10,8 @@ import keras
 import numpy as np
 
 from ..errors import ArgumentError
-from ..inference.engines.local import JaxEngine, TensorFlowEngine
+from ..inference.engines.jax import JaxEngine
+from ..inference.engines.tensorflow import TensorFlowEngine
 from .batches import Batch
 from .objective import Objective
 from .optimisers import ScheduledOptimizer
@@ -38,7 +39,7 @@ class TensorFlowDriver:
     def scope(self) -> AbstractContextManager[Any]:
         return self.strategy.scope()
 
-    def lanes(self, batch: int) -> range:
+    def slots(self, batch: int) -> range:
         """This process's part of the global batch."""
         share = batch // self.replicas
         return range(self._own_replicas.start * share, self._own_replicas.stop * share)
@@ -103,7 +104,7 @@ class JaxDriver:
     def scope(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
-    def lanes(self, batch: int) -> range:
+    def slots(self, batch: int) -> range:
         return range(batch)
 
     def from_chief(self, values: np.ndarray) -> np.ndarray:

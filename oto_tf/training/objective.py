@@ -7,7 +7,7 @@ from keras import ops
 
 from ..blocks.base import Tensor
 from ..restorers import Restorer
-from .examples import FIXED_POINT
+from .examples.base import FIXED_POINT
 from .jpeg_simulation import simulate_jpeg
 
 

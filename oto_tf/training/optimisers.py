@@ -27,15 +27,15 @@ class ScheduledOptimizer(keras.optimizers.Optimizer):
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         super().build(variables)
-        self.pace = self.add_variable((2,), dtype="float32", name="pace")
+        self.schedule = self.add_variable((2,), dtype="float32", name="schedule")
 
-    def set_pace(self, start: float, per_step: float) -> None:
+    def set_schedule(self, start: float, per_step: float) -> None:
         """From now on the progress is `start + per_step * iterations`."""
-        self.pace.assign(np.array([start, per_step], "float32"))
+        self.schedule.assign(np.array([start, per_step], "float32"))
 
     def apply(self, grads: Sequence[Tensor], trainable_variables: Any = None) -> None:
         step = ops.cast(self.iterations, "float32")
-        rate = self.rate(step, self.pace[0] + self.pace[1] * step)
+        rate = self.rate(step, self.schedule[0] + self.schedule[1] * step)
         norm = ops.sqrt(sum(ops.sum(ops.square(gradient)) for gradient in grads))
         shrink = _LARGEST_NORM / ops.maximum(norm, _LARGEST_NORM)
         self.update([gradient * shrink for gradient in grads], self._trainable_variables, rate, step)

@@ -11,31 +11,29 @@ import numpy as np
 
 from .. import __version__
 from ..architecture import PRESETS, Architecture
-from ..codecs import JPEG, Codec, Unknown
-from ..codecs.jpeg import standard_tables
+from ..card import Provenance
+from ..codecs import Codec, part_for
 from ..errors import ArgumentError
 from ..geometry import round_up
 from ..networks import Network
-from ..restorers import BlindRestorer, Jpeg2000Restorer, JpegRestorer, PairRestorer, Restorer, SpihtRestorer
-from ..restorers.positions import POSITION_BANDS
+from ..restorers import BlindRestorer, PairRestorer, Restorer
 from .augment import Augmentation
-from .examples import Examples, examples_class
+from .drivers import Driver
+from .examples.base import Examples
 from .images import Image, Sampler
 from .optimisers import Muon, PaperSGD, ScheduledOptimizer
 from .settings import Settings
 
-_TOLD: dict[str, Any] = {"jpeg": JpegRestorer, "jpeg2000": Jpeg2000Restorer, "spiht": SpihtRestorer}
-_PAIR_FACTS = ("block", "level", "spread", "means")
 _LARGE = 100_000
 _PAPER_STEPS, _MUON_STEPS, _FINE_TUNING_STEPS = 120_000, 30_000, 5_000
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     """A run with nothing left to choose."""
 
     settings: Settings
-    codec: Codec | None
+    restorer: type[Restorer]
     dtype: np.dtype
     architecture: Architecture
     examples: Examples
@@ -44,7 +42,7 @@ class Plan:
     steps: int | None
     workers: int
     bfloat16: bool
-    pair_facts: dict[str, Any]
+    pair_facts: Provenance
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -58,63 +56,49 @@ class Plan:
     @property
     def identity(self) -> dict[str, Any]:
         """What a checkpoint must have been made with."""
-        codec = {"codec": self.spec, "tables": getattr(self.codec, "tables", None), "block": self.examples.grid}
-        return {**codec, "dtype": self.dtype.name, "architecture": asdict(self.architecture), **self.recipe}
-
-    @property
-    def spec(self) -> str:
-        """The codec as a SPEC that can be parsed again. Custom JPEG tables count as the quality nearest to them."""
-        if not isinstance(self.codec, JPEG) or self.codec.tables is None:
-            return str(self.codec or Unknown())
-        own = np.log(self.codec.tables[0]).mean()
-        nearest = min(range(100, 0, -1), key=lambda quality: abs(np.log(standard_tables(quality)[0]).mean() - own))
-        return str(JPEG(nearest, self.codec.mode))
-
-    def provenance(self, sampler: Sampler) -> dict[str, Any]:
-        facts: dict[str, Any] = {
-            "version": __version__,
-            "codec": self.spec,
+        return {
+            **self.examples.identity,
             "dtype": self.dtype.name,
+            "architecture": asdict(self.architecture),
+            **self.recipe,
         }
-        if self.codec is None:
-            return facts | _scale(sampler) | self.pair_facts
-        return facts | ({"block": self.codec.grid} if self.codec.kind == "spiht" else {})
 
-    def build(self, name: str, provenance: dict[str, Any], *, bfloat16: bool) -> Restorer:
+    def provenance(self, sampler: Sampler) -> Provenance:
+        facts: Provenance = {"version": __version__, "dtype": self.dtype.name}
+        return facts | self.examples.provenance | (_scale(sampler) | self.pair_facts if self.pair_facts else {})
+
+    def build(self, name: str, provenance: Provenance, *, bfloat16: bool) -> Restorer:
         network = Network(self.architecture, dtype="mixed_bfloat16" if bfloat16 else "float32")
-        if self.codec is None:
-            return PairRestorer(network, provenance=provenance, name=name)
-        kind = _TOLD[self.codec.kind] if self.examples.told else BlindRestorer
-        return kind(network, provenance=provenance, name=name)
+        return self.restorer(network, provenance=provenance, name=name)
 
     def optimizer(self) -> ScheduledOptimizer:
         return (PaperSGD if self.settings.recipe == "paper" else Muon)(self.rate)
 
 
 def make_plan(
-    settings: Settings, codec: Codec | None, images: Sequence[Image], init: Restorer | None, driver: Any
-) -> Plan:
+    settings: Settings, codec: Codec, images: Sequence[Image], init: Restorer | None, driver: Driver
+) -> TrainingPlan:
     design = settings.architecture() or (init.network.architecture if init else PRESETS["fast"])
-    maker, told, paper = examples_class(codec, images[0].dtype), design.compact, settings.recipe == "paper"
-    if codec is None:
-        design = design.with_inputs(_common_bands(images), side_bands=POSITION_BANDS)
-    elif told:
-        restorer = _TOLD[codec.kind]
-        side_bands = getattr(restorer, "side_bands", 0)
-        design = design.with_inputs(maker.bands, conditions=restorer.conditions, side_bands=side_bands)
-    else:
-        design = replace(design, bands=1, side_bands=0, long_skip=design.code != "ARCNN")
-
-    if codec is not None and settings.block:
+    maker: type[Examples] = part_for(codec.kind, "oto_tf.training.examples", "Examples")
+    maker.check(codec, images[0].dtype)
+    conditioned, paper = design.compact, settings.recipe == "paper"
+    pair_facts: Provenance = {}
+    restorer: type[Restorer]
+    if images[0].paired:
+        restorer, design = PairRestorer, design.with_inputs(_common_bands(images), side_bands=PairRestorer.side_bands)
+        pair_facts = _inherited(init, design.bands) | ({"block": settings.block} if settings.block else {})
+    elif settings.block:
         raise ArgumentError(f"block is for pairs. Put a codec's own in its SPEC, as in spiht,block={settings.block}.")
-    # The weights of a model of pairs mean nothing without the block and the scale that they were trained with.
-    inherits = isinstance(init, PairRestorer) and init.card.bands == design.bands
-    pair_facts = {name: init.card.provenance[name] for name in _PAIR_FACTS} if init and inherits else {"block": 32}
-    pair_facts["block"] = settings.block or pair_facts["block"]
-    block = pair_facts["block"] if codec is None else 16 if isinstance(codec, JPEG) else codec.grid
+    elif conditioned:
+        restorer = part_for(codec.kind, "oto_tf.restorers", "Restorer")
+        design = design.with_inputs(maker.bands, conditions=restorer.conditions, side_bands=restorer.side_bands)
+    else:
+        restorer, design = BlindRestorer, replace(design, bands=1, side_bands=0, long_skip=design.code != "ARCNN")
+
+    block = pair_facts.get("block") or maker.block(codec)
     grid = math.lcm(block, design.alignment)
     room = max(min(image.shape[:2]) for image in images) // grid * grid
-    usual = max(round_up(128 if driver.has_gpu and told else 64, grid), 3 * grid)
+    usual = max(round_up(128 if driver.has_gpu and conditioned else 64, grid), 3 * grid)
     patch = settings.patch or max(min(usual, room), 2 * grid)
     if patch % grid:
         raise ArgumentError(f"A patch is a whole number of blocks, so a multiple of {grid}. Received: patch={patch}")
@@ -123,16 +107,15 @@ def make_plan(
     if batch % driver.replicas:
         raise ArgumentError(f"The batch is shared evenly by {driver.replicas} devices. Received: batch={batch}")
 
-    wavelets = codec is not None and not isinstance(codec, JPEG)
-    augmentation = Augmentation(settings.augment and not paper, oversampled=0.15 if wavelets else 0.04)
+    augmentation = Augmentation(settings.augment and not paper, maker.oversampled)
     rate = 0.01 if paper else (0.001 if large else 0.0015) / (5 if init else 1)
     steps = _PAPER_STEPS if paper else _FINE_TUNING_STEPS if init else _MUON_STEPS
-    return Plan(
+    return TrainingPlan(
         settings,
-        codec,
+        restorer,
         images[0].dtype,
         design,
-        maker(codec, patch, grid, told, augmentation),
+        maker(codec, patch, grid, conditioned, augmentation),
         batch,
         settings.rate or rate,
         settings.steps or (None if settings.minutes else steps),
@@ -140,6 +123,14 @@ def make_plan(
         driver.has_native_bfloat16() if settings.precision == "auto" else settings.precision == "bfloat16",
         pair_facts,
     )
+
+
+def _inherited(init: Restorer | None, bands: int) -> Provenance:
+    """The weights of a model of pairs mean nothing without the block and the scale that they were trained with."""
+    if not isinstance(init, PairRestorer) or init.card.bands != bands:
+        return {"block": 32}
+    facts = init.provenance
+    return {"block": facts["block"], "level": facts["level"], "spread": facts["spread"], "means": facts["means"]}
 
 
 def _common_bands(images: Sequence[Image]) -> int:
@@ -152,7 +143,7 @@ def _common_bands(images: Sequence[Image]) -> int:
     return images[0].shape[2]
 
 
-def _scale(sampler: Sampler) -> dict[str, Any]:
+def _scale(sampler: Sampler) -> Provenance:
     """Each band's mean, and the size of a level: that at which the codec's error is as large as JPEG's usually is."""
     rng = np.random.default_rng(0)
     pairs = [np.array(sampler.draw(rng, sampler.patch, 1), "float64") for _ in range(64)]

@@ -5,33 +5,34 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
 
 import keras
 import numpy as np
 
-from ..codecs import JPEG, Codec
+from ..card import Provenance
+from ..codecs import JPEG, Codec, Unknown
 from ..errors import ArgumentError, OtoError
 from ..inference.applicability import HARMFUL_GAIN
-from ..inference.models import SIZES, choose, locate, resolve
+from ..inference.models import SIZES, choose, resolve
 from ..restorers import Restorer
 from ..saving import as_restorer, load, to_bytes
+from ..weights import locate
 from .batches import Batch, Batches, validation_batch
 from .drivers import Driver
 from .images import Image, NothingToDraw, Sampler, split
 from .objective import Objective
 from .plan import make_plan
 from .records import Progress, Records, write_atomically
-from .schedule import Stretch, next_stretch
+from .schedule import Interval, next_interval
 from .settings import Settings
 from .transfer import carry_over
 
 _VALIDATION_PATCHES, _VALIDATION_BATCH = 96, 16
 
 
-def _starting_point(init: str | os.PathLike[str], codec: Codec | None) -> Restorer:
+def _starting_point(init: str | os.PathLike[str], codec: Codec) -> Restorer:
     """A size is the codec's pretrained model, or JPEG's for pairs."""
-    path = locate(choose(init, codec or JPEG()).card.name if init in SIZES else init, *SIZES)
+    path = locate(choose(init, JPEG() if codec == Unknown() else codec).card.name if init in SIZES else init, *SIZES)
     resolve(path)  # Refuses a model that is not one of ours.
     return as_restorer(load(path))
 
@@ -42,14 +43,14 @@ class Run:
     def __init__(
         self,
         images: Sequence[Image],
-        codec: Codec | None,
+        codec: Codec,
         settings: Settings,
         driver: Driver,
         records: Records,
-        say: Callable[[str], None],
+        log: Callable[[str], None],
     ) -> None:
         self.began, self.step = time.monotonic(), 0
-        self.driver, self.records, self.say = driver, records, say
+        self.driver, self.records, self.log = driver, records, log
         init = None if settings.init is None else _starting_point(settings.init, codec)
         self.plan = plan = make_plan(settings, codec, images, init, driver)
         kept, held = split(images, plan.examples.patch, plan.examples.grid)
@@ -73,19 +74,19 @@ class Run:
         if copied < 0.5:
             raise ArgumentError(f"{settings.init} is another network than {settings.arch}. Leave out one of the two.")
         if copied < 1:
-            say(f"{settings.init} has other inputs, so {1 - copied:.0%} of the weights start afresh.")
+            log(f"{settings.init} has other inputs, so {1 - copied:.0%} of the weights start afresh.")
         driver.attach(self.objective, self.optimizer)
 
         megapixels = [sum(part.box.area for part in parts) / 1e6 for parts in (kept, held)]
-        say(
+        log(
             f"Training on {megapixels[0]:.3g} Mpx with {megapixels[1]:.3g} Mpx held out: {plan.batch} patches of "
             f"{plan.examples.patch} px a step, in {'bfloat16' if plan.bfloat16 else 'float32'}, on "
             f"{driver.replicas} {'GPU' if driver.has_gpu else 'CPU'}{'s' * (driver.replicas > 1)}."
         )
         if small := sum(min(image.shape[:2]) < plan.examples.patch for image in images):
-            say(f"{small} of the {len(images)} images are smaller than a patch, and are left out.")
+            log(f"{small} of the {len(images)} images are smaller than a patch, and are left out.")
         if self.measured_on == "training":
-            say("There is too little imagery to hold any out, so gains are measured on the training imagery.")
+            log("There is too little imagery to hold any out, so gains are measured on the training imagery.")
 
     @property
     def seconds(self) -> float:
@@ -105,16 +106,16 @@ class Run:
             f"{n:g} {unit}" for n, unit in ((self.plan.steps, "steps"), (self.plan.settings.minutes, "minutes")) if n
         )
         resuming = f"Resuming at step {self.step} of a run of {' or '.join(lengths)}."
-        self.say(resuming if self.step else "There is no checkpoint, so this is a new run.")
+        self.log(resuming if self.step else "There is no checkpoint, so this is a new run.")
 
     def train(self, report: Callable[[Progress], None]) -> Restorer:
         """Runs to the end, and returns the model, which the chief has saved."""
-        chief, lanes = self.driver.is_chief, self.driver.lanes(self.plan.batch)
+        chief, slots = self.driver.is_chief, self.driver.slots(self.plan.batch)
         if chief:
             self.records.start_logs(self.step)
         gain, due = None, self.seconds + self.plan.settings.checkpoint_seconds
-        with closing(self.batches.stream(self.step, lanes)) as batches, closing(self.records):
-            for progress in self._stretches(batches):
+        with closing(self.batches.stream(self.step, slots)) as batches, closing(self.records):
+            for progress in self._intervals(batches):
                 if chief and (progress.fraction == 1 or self.seconds >= due):
                     self.records.save_checkpoint(self.identity, progress, self._check_finite(self._state()))
                     progress = progress._replace(gain=(gain := self._gain()))
@@ -124,20 +125,20 @@ class Run:
                     report(progress)
         return self._finish(self._gain() if gain is None else gain)
 
-    def _stretches(self, batches: Iterator[Batch]) -> Iterator[Progress]:
-        stretch, first = self._next_stretch(None), True
-        while stretch.steps:
+    def _intervals(self, batches: Iterator[Batch]) -> Iterator[Progress]:
+        interval, first = self._next_interval(None), True
+        while interval.steps:
             started = time.monotonic()
-            self.optimizer.set_pace(stretch.start, stretch.per_step)
-            loss = self.driver.run(batches, stretch.steps)
-            self.step += stretch.steps
+            self.optimizer.set_schedule(interval.start, interval.per_step)
+            loss = self.driver.run(batches, interval.steps)
+            self.step += interval.steps
             self._check_finite([np.array(loss)])
-            fraction = min(stretch.start + stretch.per_step * self.step, 1.0)
+            fraction = min(interval.start + interval.per_step * self.step, 1.0)
             rate = float(self.optimizer.rate(*np.array([self.step, fraction], "float32")))
             # The first step's time is all compilation.
-            stretch = self._next_stretch(None if first else stretch.steps / (time.monotonic() - started))
+            interval = self._next_interval(None if first else interval.steps / (time.monotonic() - started))
             first = False
-            yield Progress(self.step, self.seconds, fraction if stretch.steps else 1.0, loss, rate)
+            yield Progress(self.step, self.seconds, fraction if interval.steps else 1.0, loss, rate)
 
     def _check_finite(self, values: list[np.ndarray]) -> list[np.ndarray]:
         if not all(np.isfinite(value).all() for value in values):
@@ -147,19 +148,19 @@ class Run:
             )
         return values
 
-    def _next_stretch(self, speed: float | None) -> Stretch:
+    def _next_interval(self, speed: float | None) -> Interval:
         """The chief's clock decides, so that all workers take the same steps at the same rates."""
         minutes = self.plan.settings.minutes
-        own = next_stretch(self.step, self.seconds, speed, self.plan.steps, minutes and 60 * minutes)
+        own = next_interval(self.step, self.seconds, speed, self.plan.steps, minutes and 60 * minutes)
         steps, start, per_step = self.driver.from_chief(np.array(own, "float64")).tolist()
-        return Stretch(int(steps), start, per_step)
+        return Interval(int(steps), start, per_step)
 
     def _finish(self, gain: float | None) -> Restorer:
         plan, out = self.plan, self.records.out
         run = {"steps": self.step, "minutes": round(self.seconds / 60, 2), "bfloat16": plan.bfloat16}
-        facts: dict[str, Any] = {"recipe": plan.recipe | run, "gain": gain and round(gain, 3)}
+        facts: Provenance = {"recipe": plan.recipe | run, "gain": gain and round(gain, 3)}
         facts["gain_measured_on"] = self.measured_on
-        if self.held_out is not None and "gap" in self.held_out and not plan.examples.told:
+        if self.held_out is not None and "gap" in self.held_out and not plan.examples.conditioned:
             facts["gap"] = round(float(np.quantile(self.held_out["gap"], 0.25)), 2)
         # A name is also a TensorFlow scope, which takes few characters.
         name = "".join(c if c.isascii() and c.isalnum() else "-" for c in out.stem).strip("-") or "model"
@@ -169,9 +170,9 @@ class Run:
             write_atomically(out, to_bytes(model))
             self.records.checkpoint.unlink(missing_ok=True)
             measured = "" if gain is None else f" It gains {gain:+.2f} dB on the {self.measured_on} imagery."
-            self.say(f"Saved {out} after {self.step} steps.{measured}")
+            self.log(f"Saved {out} after {self.step} steps.{measured}")
             if gain is not None and gain < HARMFUL_GAIN:
-                self.say("That is a loss, so restoring with it leaves images untouched. Train it for longer.")
+                self.log("That is a loss, so restoring with it leaves images untouched. Train it for longer.")
         return model
 
     def _validation(self, sampler: Sampler) -> Batch | None:

@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-_STRETCH_SECONDS = 3.0
+_INTERVAL_SECONDS = 3.0
 
 
-class Stretch(NamedTuple):
+class Interval(NamedTuple):
     """The next steps, between two looks at the clock. During them the progress is `start + per_step * step`."""
 
     steps: int
@@ -14,7 +14,7 @@ class Stretch(NamedTuple):
     per_step: float
 
 
-def next_stretch(step: int, seconds: float, speed: float | None, steps: int | None, budget: float | None) -> Stretch:
+def next_interval(step: int, seconds: float, speed: float | None, steps: int | None, budget: float | None) -> Interval:
     """What to run next; no steps when the run is over.
 
     Args:
@@ -28,9 +28,9 @@ def next_stretch(step: int, seconds: float, speed: float | None, steps: int | No
     in_time = math.inf
     if budget is not None:
         in_time = (budget - seconds) * speed if speed else math.inf if seconds < budget or not step else 0
-    count = int(max(0, min(steps_left, in_time, max(1, _STRETCH_SECONDS * speed) if speed else 1)))
+    count = int(max(0, min(steps_left, in_time, max(1, _INTERVAL_SECONDS * speed) if speed else 1)))
     if steps is not None and steps_left <= in_time:
-        return Stretch(count, 0.0, 1 / steps)
+        return Interval(count, 0.0, 1 / steps)
     done = max(min(seconds / (budget or math.inf), 1.0), step / (steps or math.inf)) if step else 0.0
     per_step = (1 - done) / max(in_time, 1)
-    return Stretch(count, done - per_step * step, per_step)
+    return Interval(count, done - per_step * step, per_step)

@@ -8,7 +8,8 @@ from scenes import YCBCR, read, scene, write
 import oto_tf
 from oto_tf.codecs import JPEG, JPEG2000
 from oto_tf.codecs.jpeg import MODES
-from oto_tf.codecs.jpeg_forensics import HIGHEST_QUALITY, find_jpeg
+from oto_tf.codecs.jpeg_forensics import find_jpeg
+from oto_tf.codecs.jpeg_search import HIGHEST_QUALITY
 from oto_tf.metrics import psnr
 
 CLEAN = scene(192, 192)

@@ -45,7 +45,7 @@ def test_no_sum_is_fused_into_the_kernel_that_is_not_thread_safe(name):
 
 def test_threads_get_their_own_results():
     engine, (step,) = models.resolve("jpeg-fast").engine(), JPEG(50).passes(3, np.dtype("uint8"))
-    images = [np.roll(scene(32, 32), shift, 0) for shift in range(4)]
+    images = [np.roll(scene(32, 32), shift, 0)[None] for shift in range(4)]
     expected = [engine.run(image, step.parameters) for image in images]
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda index: engine.run(images[index % 4], step.parameters), range(1000))

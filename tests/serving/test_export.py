@@ -127,7 +127,7 @@ def test_tiles_inside_the_graph_leave_no_seam():
     tiled = trace(lambda image: in_tiles(image, {}), tf.TensorSpec([None] * 3))
     for shape in (1, 1), (47, 48), (130, 7), (101, 163):
         pixels = scene(*shape, bands=1).astype("float32")
-        np.testing.assert_allclose(tiled(pixels), restorer.stored_to_stored(pixels[None], {})[0], rtol=1e-5, atol=1e-2)
+        np.testing.assert_allclose(tiled(pixels), restorer.predict_pixels(pixels[None], {})[0], rtol=1e-5, atol=1e-2)
 
 
 def test_bfloat16_is_refused_until_a_trial_shows_it_quick(monkeypatch):

@@ -58,7 +58,7 @@ def test_a_killed_run_resumes_to_the_same_weights(reference, killed, tmp_path):
     with pytest.raises(oto_tf.OtoError, match="made with seed=0"):
         run(tmp_path / "model.keras", resume=True, seed=1)
     messages = []
-    run(tmp_path / "model.keras", resume=True, say=messages.append)
+    run(tmp_path / "model.keras", resume=True, log=messages.append)
     assert "Resuming at step 2 of a run of 8 steps." in messages
     assert_same(tmp_path / "model.keras", reference, 1e-6)
     steps = [int(line.split(",")[0]) for line in (tmp_path / "model.keras.csv").read_text().splitlines()[1:]]

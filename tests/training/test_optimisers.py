@@ -10,7 +10,7 @@ from oto_tf.training.optimisers import Muon, PaperSGD
 def one_step(optimizer, weights, gradients, progress):
     variables = [keras.Variable(weight, dtype="float32") for weight in weights]
     optimizer.build(variables)
-    optimizer.set_pace(progress, 0)
+    optimizer.set_schedule(progress, 0)
     optimizer.apply([keras.ops.convert_to_tensor(gradient, "float32") for gradient in gradients])
     return [variable.numpy() for variable in variables]
 

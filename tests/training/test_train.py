@@ -14,7 +14,7 @@ import oto_tf
 from oto_tf import geo, metrics
 from oto_tf.card import ModelCard
 from oto_tf.codecs import JPEG, JPEG2000, SPIHT, Unknown
-from oto_tf.inference.applicability import why_unfit
+from oto_tf.inference.applicability import why_inapplicable
 from oto_tf.training import Settings
 
 UINT8 = np.dtype("uint8")
@@ -84,7 +84,7 @@ def test_a_network_that_is_told_starts_from_changing_almost_nothing(spec, codec,
 
 def test_a_model_that_lost_on_its_held_out_imagery_is_not_applied(tmp_path):
     messages, decoded = [], JPEG2000(30).degrade(scene())
-    oto_tf.train([scene(256)], tmp_path / "m.keras", "jpeg2000:30", arch="ARCNN", steps=1, say=messages.append, **QUICK)
+    oto_tf.train([scene(256)], tmp_path / "m.keras", "jpeg2000:30", arch="ARCNN", steps=1, log=messages.append, **QUICK)
     assert "That is a loss" in messages[-1]
     with pytest.warns(UserWarning, match="on its own held-out imagery"):
         np.testing.assert_array_equal(oto_tf.restore(decoded, "jpeg2000", tmp_path / "m.keras"), decoded)
@@ -159,9 +159,11 @@ def test_pairs_that_do_not_match_are_refused(oto, tmp_path, name, pixels, cause)
 )
 def test_a_blind_model_is_kept_from_what_it_has_not_seen(trained, codec, reason):
     card = ModelCard("mine", None, 1, 32, 2, 1, {"codec": trained, "dtype": "uint8", "gain": 1.0})
-    found = why_unfit(card, codec, 1, UINT8)
+    found = why_inapplicable(card, codec, 1, UINT8)
     assert found is None if reason is None else reason in found
-    assert "lost 0.40 dB" in why_unfit(replace(card, provenance=card.provenance | {"gain": -0.4}), codec, 1, UINT8)
+    assert "lost 0.40 dB" in why_inapplicable(
+        replace(card, provenance=card.provenance | {"gain": -0.4}), codec, 1, UINT8
+    )
 
 
 def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
@@ -169,6 +171,6 @@ def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
     with np.load(tmp_path / "unfinished.keras.checkpoint") as stored:
         first_weight = stored["arr_0"]
     messages = []
-    model = run(tmp_path / "unfinished.keras", arch=TINY, recipe="muon", steps=3, resume=True, say=messages.append)
+    model = run(tmp_path / "unfinished.keras", arch=TINY, recipe="muon", steps=3, resume=True, log=messages.append)
     assert "Resuming at step 2 of a run of 3 steps." in messages
     assert 0 < np.abs(model.get_weights()[0] - first_weight).max() < 0.005

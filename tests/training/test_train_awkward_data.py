@@ -11,7 +11,7 @@ from training_setups import QUICK
 import oto_tf
 from oto_tf import geo
 from oto_tf.codecs import JPEG
-from oto_tf.codecs.jpeg import standard_tables
+from oto_tf.codecs.jpeg_tables import standard_tables
 from oto_tf.geometry import Box
 from oto_tf.training.images import ArrayImage, Part, Sampler
 
@@ -38,7 +38,7 @@ def test_custom_tables_and_a_held_out_strip_with_no_data(tmp_path):
     pixels, said = np.ma.array(scene(256, 96), mask=False), []
     pixels[200:] = np.ma.masked
     codec = JPEG(tables=np.array(standard_tables(40))[:, ::-1])
-    facts = oto_tf.train([pixels], tmp_path / "a.keras", codec, **BRIEF, say=said.append).card.provenance
+    facts = oto_tf.train([pixels], tmp_path / "a.keras", codec, **BRIEF, log=said.append).card.provenance
     assert (facts["codec"], facts["gain_measured_on"]) == ("jpeg:40,mode=420", "training")
     assert facts["gain"] is not None and "on the training imagery" in said[-1]
 
@@ -60,7 +60,7 @@ def test_a_vrt_of_listed_files_is_left_out_and_workers_are_counted(tmp_path):
     def count(_):
         counts.append(sum("popen_loky" in " ".join(p.cmdline()) for p in set(psutil.Process().children()) - before))
 
-    geo.train(folder, tmp_path / "a.keras", "jpeg", **BRIEF | {"workers": 2}, say=said.append, progress=count)
+    geo.train(folder, tmp_path / "a.keras", "jpeg", **BRIEF | {"workers": 2}, log=said.append, progress=count)
     assert said[0].startswith("all.vrt is left out") and max(counts) == 2
 
 

@@ -10,21 +10,23 @@ from hypothesis import strategies as st
 from scenes import scene
 
 from oto_tf import OtoError
-from oto_tf.codecs import JPEG, JPEG2000, SPIHT
+from oto_tf.codecs import JPEG, JPEG2000, SPIHT, Unknown, part_for
 from oto_tf.training.augment import Augmentation
 from oto_tf.training.batches import Batches
-from oto_tf.training.examples import FIXED_POINT, JpegExamples, PairExamples, examples_class
+from oto_tf.training.examples.base import FIXED_POINT
+from oto_tf.training.examples.jpeg import JpegExamples
+from oto_tf.training.examples.unknown import UnknownExamples
 from oto_tf.training.images import Sampler, as_images, split
-from oto_tf.training.schedule import next_stretch
+from oto_tf.training.schedule import next_interval
 
 
 def sampler_of(data, patch=32):
     return Sampler(split(as_images(data), patch, 16)[0], patch)
 
 
-def batches(data, examples, first=0, lanes=range(4), count=6, workers=1, seed=0):
+def batches(data, examples, first=0, slots=range(4), count=6, workers=1, seed=0):
     source = Batches(sampler_of(data, examples.patch), examples, 4, seed, 2, workers)
-    with closing(source.stream(first, lanes)) as stream:
+    with closing(source.stream(first, slots)) as stream:
         return list(itertools.islice(stream, count))
 
 
@@ -62,7 +64,7 @@ def test_batches_depend_only_on_the_seed_the_step_and_the_lane():
 def test_patches_of_pairs_keep_the_block_phase_and_match():
     rows, columns = np.indices((333, 450))
     clean = np.dstack([rows, columns]).astype("uint16")
-    for batch in batches([(clean, clean + 1)], PairExamples(None, 48, 24, True, Augmentation())):
+    for batch in batches([(clean, clean + 1)], UnknownExamples(Unknown(), 48, 24, True, Augmentation())):
         assert not (batch["clean"][:, 0, 0] % 24).any()
         np.testing.assert_array_equal(batch["pixels"], batch["clean"] + 1)
 
@@ -78,7 +80,9 @@ def test_a_spiht_patch_is_what_the_codec_makes_of_its_own_blocks():
 @pytest.mark.parametrize("dtype, bands", [("uint8", 1), ("uint8", 4), ("uint16", 4), ("int16", 2)])
 def test_examples_of_any_depth_are_on_the_models_scale(codec, dtype, bands):
     pixels = scene(150, 150, bands).astype(dtype) * (1 if dtype == "uint8" else 30) - (dtype == "int16") * 3000
-    examples = examples_class(codec, pixels.dtype)(codec, 64, 32, True, Augmentation(oversampled=0.15))
+    examples = part_for(codec.kind, "oto_tf.training.examples", "Examples")(
+        codec, 64, 32, True, Augmentation(oversampled=0.15)
+    )
     sampler, rngs = sampler_of([pixels], 64), map(np.random.default_rng, range(8))
     made = [examples.make(*examples.read(sampler, rng), rng).pixels for rng in rngs]
     assert all(
@@ -101,9 +105,9 @@ def test_a_network_that_is_told_the_quality_also_sees_others(told, share):
 def test_a_run_ends_at_its_steps_or_its_budget_with_the_schedule_used_up(speed, steps, budget):
     steps = steps if steps or budget else 100
     step, seconds, known, fractions = 0, 4.0, None, [0.0]
-    while (stretch := next_stretch(step, seconds, known, steps, budget)).steps:
-        step, seconds, known = step + stretch.steps, seconds + stretch.steps / speed, speed
-        fractions.append(stretch.start + stretch.per_step * step)
+    while (interval := next_interval(step, seconds, known, steps, budget)).steps:
+        step, seconds, known = step + interval.steps, seconds + interval.steps / speed, speed
+        fractions.append(interval.start + interval.per_step * step)
     assert step == steps or budget - 1.001 / speed <= seconds <= budget + 1e-6
     assert (np.diff(fractions) >= -1e-9).all()
     assert 1 - 2 / step <= fractions[-1] <= 1 + 1e-9

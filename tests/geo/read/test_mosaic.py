@@ -183,8 +183,7 @@ def test_limits_are_refused_at_once(oto, tile, tmp_path):
         assert result.status == 1 and said in result.err
 
 
-@pytest.mark.parametrize("takes_stacks", [True, False])
-def test_alike_tiles_go_through_the_model_together_and_come_out_as_one_by_one(takes_stacks, tmp_path, monkeypatch):
+def test_alike_tiles_go_through_the_model_together_and_come_out_as_one_by_one(tmp_path, monkeypatch):
     clean, qualities = scene(45, 6 * 50), (40, 80, 40, 40, 80, 40)
     files = [
         write(tmp_path / f"{i}.tif", clean[:, 50 * i : 50 * i + 50], **YCBCR | {"jpeg_quality": quality})
@@ -193,11 +192,10 @@ def test_alike_tiles_go_through_the_model_together_and_come_out_as_one_by_one(ta
     one_by_one = np.hstack([restored(file) for file in files])
     engine, shapes = models.resolve("jpeg-fast").engine(), []
     run = engine.run
-    monkeypatch.setattr(engine, "takes_stacks", takes_stacks)
     monkeypatch.setattr(engine, "run", lambda pixels, given: shapes.append(pixels.shape[:-3]) or run(pixels, given))
     mosaic = vrt(tmp_path / "a.vrt", (45, 300), [(file, 0, 50 * i) for i, file in enumerate(files)])
     assert gap(restored(mosaic), one_by_one) == 0
-    assert sorted(shapes) == ([(2,), (4,)] if takes_stacks else [()] * 6)
+    assert sorted(shapes) == [(2,), (4,)]
 
 
 def test_a_tile_is_opened_without_its_georeferencing_but_with_its_sidecars(tmp_path):

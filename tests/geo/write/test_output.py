@@ -43,7 +43,7 @@ def restored(source, **options):
 def test_any_chunk_size_gives_the_whole_image_result(shape, chunks, tmp_path):
     source = write(tmp_path / "in.tif", scene(*shape), **YCBCR)
     (step,) = JPEG(75).passes(3, np.dtype("uint8"))
-    whole = models.resolve("jpeg-fast").engine().run(read(source), step.parameters)
+    whole = models.resolve("jpeg-fast").engine().run(read(source)[None], step.parameters)[0]
     for chunk in chunks:
         result = read(restored(source, chunk=chunk, workers=3))
         assert gap(result, whole) <= 1

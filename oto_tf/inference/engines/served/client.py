@@ -13,7 +13,7 @@ from oto_tf.card import ModelCard
 from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box, round_up
 
-from ...models import chosen_precision
+from ..base import chosen_precision
 from . import contract
 from .address import Address, parse_address
 from .connection import MAX_MESSAGE_BYTES, Connection, ServingError, TooLargeError
@@ -33,6 +33,7 @@ class ServedModel:
     address: Address
     digest: str
     manifest: Manifest = field(compare=False, repr=False)
+    is_local = False
 
     @property
     def card(self) -> ModelCard:
@@ -40,7 +41,6 @@ class ServedModel:
 
     @property
     def in_flight(self) -> int:
-        """How many chunks a pipeline should have under way at once."""
         return self.address.in_flight
 
     def engine(self) -> "ServedEngine":
@@ -48,7 +48,6 @@ class ServedModel:
             return _start_engine(self, chosen_precision())
 
     def interrupt(self) -> None:
-        """Fails this process's requests under way, so that Ctrl-C need not wait for a server that hangs."""
         self.engine().close()
         _start_engine.cache_clear()
 
@@ -101,6 +100,9 @@ class ServedEngine:
         self._connection.close()
 
     def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+        return np.stack([self._run_image(image, parameters) for image in pixels])
+
+    def _run_image(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
         manifest, address = self.model.manifest, self.model.address
         if pixels.shape[-1] not in manifest.bands:
             taken = " or ".join(map(str, manifest.bands))

@@ -1,4 +1,4 @@
-"""Running a restorer in this process, as fast as the hardware allows."""
+"""Running a restorer with TensorFlow."""
 
 import os
 import re
@@ -7,32 +7,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 
-from ...errors import OtoError
 from ...restorers import Restorer
-from ...saving import restorer_from_bytes
-from ..models import Engine
 
 # Two chunks keep a GPU busy while one is in transit; more would only fill its memory.
 _CHUNKS_ON_GPU = 2
 
 
-def start(content: bytes, precision: str) -> Engine:
-    """The engine for the content of a .keras file, on Keras's backend."""
-    if (backend := keras.backend.backend()) not in ("tensorflow", "jax"):
-        raise OtoError(f"Restoring needs Keras's tensorflow or jax backend: set KERAS_BACKEND. Received: {backend}")
-    engine = TensorFlowEngine if backend == "tensorflow" else JaxEngine
-    bfloat16 = engine.has_native_bfloat16() if precision == "auto" else precision == "bfloat16"
-    return engine(restorer_from_bytes(content, bfloat16=bfloat16))
-
-
 class TensorFlowEngine:
     """One traced function from stored pixels to stored pixels, for any size and any codec parameters."""
-
-    takes_stacks = True
-    """`run` also takes (images, height, width, bands) with one set of parameters. Each call costs about 1 ms."""
 
     def __init__(self, restorer: Restorer) -> None:
         import tensorflow as tf
@@ -59,8 +43,7 @@ class TensorFlowEngine:
         traced = self._traced(pixels.dtype.name, pixels.shape[-1])
         batched = {name: parameters[name][None].astype(dtype) for name, (_, dtype) in self.restorer.parameters.items()}
         with self._slots:
-            stack = tf.constant(pixels.reshape(-1, *pixels.shape[-3:]))
-            return np.asarray(traced(stack, tf.nest.map_structure(tf.constant, batched))).reshape(pixels.shape)
+            return np.asarray(traced(tf.constant(pixels), tf.nest.map_structure(tf.constant, batched)))
 
     def _traced(self, dtype: str, bands: int) -> Any:
         import tensorflow as tf
@@ -68,27 +51,7 @@ class TensorFlowEngine:
         with self._tracing:
             if (dtype, bands) not in self.traces:
                 specs = {name: tf.TensorSpec((1, *shape), of) for name, (shape, of) in self.restorer.parameters.items()}
-                function = tf.function(self.restorer.stored_to_stored, autograph=False)
+                function = tf.function(self.restorer.predict_pixels, autograph=False)
                 pixels = tf.TensorSpec((None, None, None, bands), dtype)
                 self.traces[dtype, bands] = function.get_concrete_function(pixels, specs)
             return self.traces[dtype, bands]
-
-
-class JaxEngine:
-    """The same function under `KERAS_BACKEND=jax`, which compiles it once for each chunk shape."""
-
-    def __init__(self, restorer: Restorer) -> None:
-        import jax
-
-        self.restorer = restorer
-        self._compiled = jax.jit(restorer.stored_to_stored)
-
-    @staticmethod
-    def has_native_bfloat16() -> bool:
-        import jax
-
-        return float(getattr(jax.devices()[0], "compute_capability", 0)) >= 8
-
-    def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
-        batched = {name: parameters[name][None] for name in self.restorer.parameters}
-        return np.asarray(self._compiled(pixels[None], batched))[0]

@@ -1,0 +1,57 @@
+"""What every model and engine provides."""
+
+import os
+from collections.abc import Mapping
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from ...card import ModelCard
+from ...errors import ArgumentError
+
+PRECISIONS = ("auto", "float32", "bfloat16")
+
+
+class Engine(Protocol):
+    """Something that runs a restorer. It may be called from several threads at once."""
+
+    def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Restores (images, height, width, bands) of uint8 or float32 to the same, given one `Pass`'s parameters."""
+        ...
+
+
+@runtime_checkable
+class Model(Protocol):
+    """A chosen model: hashable, picklable, and cheap until its engine is asked for."""
+
+    @property
+    def card(self) -> ModelCard: ...
+
+    @property
+    def digest(self) -> str:
+        """Differs between any two models that could give different pixels."""
+        ...
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it runs in this process, and not on a server."""
+        ...
+
+    @property
+    def in_flight(self) -> int:
+        """The fewest chunks at once that keep it busy."""
+        ...
+
+    def interrupt(self) -> None:
+        """Fails the requests that it has under way, so that Ctrl-C need not wait for them."""
+        ...
+
+    def engine(self) -> Engine:
+        """The engine, started on the first call in each process."""
+        ...
+
+
+def chosen_precision() -> str:
+    if (precision := os.environ.get("OTO_PRECISION", "auto")) not in PRECISIONS:
+        raise ArgumentError(f"OTO_PRECISION is one of {', '.join(PRECISIONS)}. Received: {precision!r}")
+    return precision
