@@ -15,6 +15,7 @@ from oto_tf.training.augment import Augmentation
 from oto_tf.training.batches import Batches
 from oto_tf.training.examples.base import FIXED_POINT
 from oto_tf.training.examples.jpeg import JpegExamples
+from oto_tf.training.examples.spiht import SpihtExamples
 from oto_tf.training.examples.unknown import UnknownExamples
 from oto_tf.training.images import Sampler, as_images, split
 from oto_tf.training.schedule import next_interval
@@ -70,7 +71,7 @@ def test_patches_of_pairs_keep_the_block_phase_and_match():
 
 
 def test_a_spiht_patch_is_what_the_codec_makes_of_its_own_blocks():
-    examples = examples_class(SPIHT(16), np.dtype("uint8"))(SPIHT(16), 64, 32, False, Augmentation())
+    examples = SpihtExamples(SPIHT(16), 64, 32, False, Augmentation())
     for batch in batches([scene(300, 300)], examples, count=2):
         for clean, decoded in zip(batch["clean"] // FIXED_POINT, batch["pixels"] // FIXED_POINT, strict=True):
             np.testing.assert_array_equal(SPIHT(16).degrade(clean.astype("uint8")), decoded)
