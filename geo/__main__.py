@@ -12,9 +12,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         from .cli import run
-        from .cli.messages import say
+        from .cli.messages import log
 
-        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: log(f"Warning: {message}")
         status = run(sys.argv[1:])
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

@@ -17,7 +17,7 @@ class SourceError(FileError):
 
 
 class NotARasterError(SourceError):
-    """No driver takes a file for a raster."""
+    """No GDAL driver recognises a file as a raster."""
 
 
 class DestinationError(FileError):

@@ -1,4 +1,4 @@
-"""The stated limits. Each lies above anything ordinary, and past it a source is refused at once."""
+"""The stated limits. Ordinary data stays below them, and a source that exceeds one is refused at once."""
 
 from oto_tf.pixels import MAX_BANDS
 

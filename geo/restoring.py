@@ -10,20 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from oto_tf.codecs import Codec
+from oto_tf.inference.models import ModelLike
 
 from ..geometry import Box
 from .errors import DestinationError, SourceError
 from .read import handles
 from .read.access import GDAL_ERRORS, cause_of, is_virtual
-from .run import journal
-from .run.job import Job, Outcome
-from .run.progress import Progress
+from .run import chunking, journal
+from .run.fingerprint import earlier_plan, fingerprint
+from .run.job import Job, prepare
+from .run.progress import ProgressBar
 from .run.scheduling import run_chunks
-from .run.summary import summarise
-from .write import metadata
+from .run.summary import Outcome, note_on, outcomes_of, summarise
 from .write.destination import check_not_a_source
-from .write.geotiff import CogOutput
-from .write.zarr import ZarrOutput, is_store
+from .write.output import format_of
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def restore(
     source: str | os.PathLike[str],
     destination: str | os.PathLike[str],
     *,
-    model: Any = "fast",
+    model: ModelLike = "fast",
     codec: Codec | str | None = None,
     aoi: Any = None,
     chunk: int | None = None,
@@ -97,37 +97,39 @@ def restore(
         >>> print(restore("ortho.tif", "clean.tif"))  # doctest: +SKIP
         Wrote clean.tif (100.0 Mpx in 11.2 s): restored jpeg:75,mode=420 with jpeg-fast.
     """
-    output_type = ZarrOutput if is_store(destination) else CogOutput
-    check_not_a_source(
-        Path(destination), [name for name in (source, aoi, model) if isinstance(name, str | os.PathLike)]
-    )
-    path = output_type.checked(destination, overwrite)
+    output_format = format_of(destination)
+    named = [name for name in (source, aoi, model) if isinstance(name, str | os.PathLike)]
+    check_not_a_source(Path(destination), named)
+    path = output_format.check_destination(destination, overwrite)
     try:
-        job = Job(source, model, codec, aoi, chunk)
-        output_type.check_not_a_source(path, _files_behind(job))
-        layout = metadata.describe(job)
-        with journal.locked(path) as folder, _explained(path, folder, job):
+        job = prepare(source, model, codec, aoi)
+        plan = chunking.plan_for(job, chunk)
+        check_not_a_source(path, _files_behind(job))
+        with journal.locked(path) as folder, _explain_failure(path, folder, job):
             if resume and chunk is None and journal.has_chunks(folder):
-                job.adopt_chunks(journal.earlier_state(folder))
-            output, chunks = output_type(folder, job, resume, layout, creation_options or {}), list(job.chunks())
-            resumed, left = len(output.finished), [box for box in chunks if job.plan.index(box) not in output.finished]
+                plan = earlier_plan(job, journal.earlier_state(folder)) or plan
+            output = output_format(folder, job, plan, creation_options or {})
+            record = journal.Journal(folder, fingerprint(job, plan), resume)
+            output.open()
+            record.recover(output.is_intact)
+            chunks = chunking.chunks_with_data(job, plan)
+            left = [box for box in chunks if plan.index(box) not in record.finished]
             output.check_space(chunks, left)
-            pixels = sum(box.area for box in left)
-            with Progress(path.name, pixels, enabled=progress) as bar:
+            resumed, pixels = len(record.finished), sum(box.area for box in left)
+            with ProgressBar(path.name, pixels, enabled=progress) as bar:
 
                 def consume(box: Box, result: Any) -> None:
-                    output.record(box, result)
+                    record.add(plan.index(box), output.store(box, result))
                     bar.advance(box.area)
 
-                with handles.cache_of(job.cache):
-                    run_chunks(job, left, output.work, consume, bar.start, workers, scheduler)
+                with handles.cache_of(max(file.cache_for(plan.chunk[0]) for file in job.files)):
+                    run_chunks(job.models, left, output.work, consume, bar.start, workers, scheduler)
                 handles.forget_all()
                 bar.finishing()
-                output.publish(path, overwrite)
+                output.publish(record.finished, path, overwrite)
             journal.discard(folder)
-        return Report(
-            job.raster.label, path, job.outcomes, pixels, resumed, job.note, time.perf_counter() - bar.started
-        )
+        seconds = time.perf_counter() - bar.started
+        return Report(job.raster.label, path, outcomes_of(job), pixels, resumed, note_on(job.raster), seconds)
     finally:
         handles.forget_all()
 
@@ -138,7 +140,7 @@ def _files_behind(job: Job) -> list[str]:
 
 
 @contextmanager
-def _explained(path: Path, folder: Path, job: Job) -> Iterator[None]:
+def _explain_failure(path: Path, folder: Path, job: Job) -> Iterator[None]:
     """Turns a failure to write into one line, and says what was kept for a second run."""
     try:
         try:
@@ -148,9 +150,9 @@ def _explained(path: Path, folder: Path, job: Job) -> Iterator[None]:
             full = " The disk is full." if shutil.disk_usage(folder).free < 2**24 else ""
             raise DestinationError(f"Cannot write {path} ({cause}).{full}") from error
     except BaseException as error:
-        # A damaged local file will have changed by the time that it can be read, so its chunks are of no use.
-        hopeless = isinstance(error, SourceError) and not any(is_virtual(region.name) for region in job.decisions)
-        journal.discard(folder, keep_chunks=not hopeless or job.raster.driver == "VRT")
+        # Repairing a damaged local file changes its fingerprint, so its chunks could never be resumed.
+        damaged = isinstance(error, SourceError) and not any(is_virtual(region.name) for region in job.decisions)
+        journal.discard(folder, keep_chunks=not damaged or job.raster.driver == "VRT")
         if journal.has_chunks(folder) and not isinstance(error, journal.ResumeError):
             error.add_note(f"Finished chunks are kept in {folder}: run again with --resume, or delete it.")
         raise

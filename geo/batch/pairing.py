@@ -1,4 +1,4 @@
-"""Several sources into one folder, and the slips that a shell's wildcard invites."""
+"""Giving each source its destination, and refusing the mistakes that are easy to make with a shell's wildcard."""
 
 import os
 import posixpath
@@ -14,6 +14,7 @@ from ..read.access import is_vrt, open_raster
 from ..read.folders import find_rasters
 from ..redaction import public_name
 from ..write.destination import check_not_a_source
+from ..write.output import FORMATS
 
 
 def pair_up(sources: Sequence[str], folder: Path) -> list[tuple[str, Path]]:
@@ -38,8 +39,8 @@ def pair_up(sources: Sequence[str], folder: Path) -> list[tuple[str, Path]]:
 
 
 def check_not_a_file_name(folder: Path) -> None:
-    """Refuses to make a folder of what was meant to be one mosaic."""
-    if folder.suffix.lower() in (".tif", ".tiff", ".vrt", ".zarr") and not folder.exists():
+    """Refuses a new folder that is named like a raster, because the user probably wants one mosaic."""
+    if folder.suffix.lower() in (*FORMATS, ".vrt") and not folder.exists():
         raise DestinationError(
             f"Each source gets its own file, so the destination is a folder. Received: {folder}. "
             "For one mosaic, join the sources with gdalbuildvrt and restore the VRT."
@@ -47,8 +48,8 @@ def check_not_a_file_name(folder: Path) -> None:
 
 
 def check_not_an_original(source: str, destination: Path, creation_options: Mapping[str, str]) -> None:
-    """Refuses to replace what needs restoring, as after `oto restore *.tif` or with two folders swapped."""
-    # Restoring has a plainer message for the source itself, and for a part of a VRT.
+    """Refuses to overwrite lossy imagery, as would happen after `oto restore *.tif` or with two folders swapped."""
+    # `restore` has a clearer message for a destination that is part of a VRT.
     if not destination.is_file() or is_vrt(source):
         return
     check_not_a_source(destination, [source])

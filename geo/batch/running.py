@@ -1,38 +1,55 @@
-"""Restoring many files. Small ones go side by side, because one alone cannot keep the cores busy."""
+"""Restoring many files. Small files are restored in parallel, because one alone cannot keep the cores busy."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
+from oto_tf.codecs import Codec
 from oto_tf.errors import OtoError
+from oto_tf.inference.models import Model
 from oto_tf.inference.restoration import chunk_side, chunk_threads
 
-from .. import restoring as pipeline
+from .. import restoring
 from ..read.raster import Raster
 from ..run.scheduling import default_threads
 from .pairing import check_not_an_original
 
 Pair = tuple[str, Path]
-Result = pipeline.Report | OtoError | OSError
+Result = restoring.Report | OtoError | OSError
 
 _SMALL_SIDE, _SMALL_PIXEL_BYTES = 1024, 8
 
 
-def restore_all(pairs: Sequence[Pair], options: Mapping[str, Any]) -> Generator[tuple[str, Result], None, None]:
-    """Each source with its report, or its failure, which does not stop the others."""
+class Options(TypedDict):
+    """The keyword arguments of `restore`, with the model and the codec already parsed."""
+
+    model: Model | str
+    codec: Codec | None
+    aoi: str | None
+    chunk: int | None
+    workers: int | None
+    scheduler: str | None
+    creation_options: dict[str, str]
+    overwrite: bool
+    resume: bool
+    progress: bool
+
+
+def restore_all(pairs: Sequence[Pair], options: Options) -> Generator[tuple[str, Result], None, None]:
+    """Yields each source with its report or its error. An error does not stop the others."""
     waiting = iter(pairs)
     for pair in waiting:
         yield pair[0], (result := _restore(pair, options))
-        # Starting TensorFlow silences standard error for a while, so one file does that alone.
-        if isinstance(result, pipeline.Report) and result.restored and not options["scheduler"]:
+        # Starting TensorFlow silences standard error for a while, so files run one by one until it has started.
+        if isinstance(result, restoring.Report) and result.restored and not options["scheduler"]:
             break
     if rest := list(waiting):
         yield from _small_first(rest, options)
 
 
-def _small_first(pairs: Sequence[Pair], options: Mapping[str, Any]) -> Iterator[tuple[str, Result]]:
+def _small_first(pairs: Sequence[Pair], options: Options) -> Iterator[tuple[str, Result]]:
     models = [] if isinstance(options["model"], str) else [options["model"]]
     side = min([options["chunk"] or _SMALL_SIDE, _SMALL_SIDE, *map(chunk_side, models)])
     attempt = partial(_restore_if_small, options={**options, "workers": 1, "progress": False}, side=side)
@@ -51,7 +68,7 @@ def _small_first(pairs: Sequence[Pair], options: Mapping[str, Any]) -> Iterator[
         yield pair[0], _restore(pair, options)
 
 
-def _restore_if_small(pair: Pair, options: Mapping[str, Any], side: int) -> Result | None:
+def _restore_if_small(pair: Pair, options: Options, side: int) -> Result | None:
     """A file is small if it needs no more memory than a chunk does."""
     with suppress(OtoError, OSError):
         raster = Raster.open(pair[0])
@@ -60,11 +77,11 @@ def _restore_if_small(pair: Pair, options: Mapping[str, Any], side: int) -> Resu
     return _restore(pair, options)
 
 
-def _restore(pair: Pair, options: Mapping[str, Any]) -> Result:
+def _restore(pair: Pair, options: Options) -> Result:
     source, target = pair
     try:
         check_not_an_original(source, target, options["creation_options"])
         target.parent.mkdir(parents=True, exist_ok=True)
-        return pipeline.restore(source, target, **options)
+        return restoring.restore(source, target, **options)
     except (OtoError, OSError) as error:
         return error

@@ -14,18 +14,13 @@ from .demo import demo
 from .evaluate import evaluate
 from .export import export
 from .info import info
-from .messages import say, with_notes
+from .messages import log, with_notes
 from .restore import restore
 from .train import train
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
-app.command()(restore)
-app.command()(info)
-app.command()(demo)
-app.command()(compare)
-app.command()(evaluate)
-app.command()(train)
-app.command()(export)
+for _command in (restore, info, demo, compare, evaluate, train, export):
+    app.command()(_command)
 
 
 def _print_version(asked: bool) -> None:
@@ -42,7 +37,7 @@ def _options(
 
 
 def run(arguments: Sequence[str]) -> int:
-    """Runs one command line and returns its exit status. What a user can mend is one line, with no traceback."""
+    """Runs one command line and returns its exit status. A user's error is printed as one line, with no traceback."""
     for argument in arguments:
         remember(argument)
     command = typer.main.get_command(app)
@@ -52,16 +47,16 @@ def run(arguments: Sequence[str]) -> int:
     except typer.Exit as stop:
         return stop.exit_code
     except KeyboardInterrupt as interrupt:
-        say(with_notes("Interrupted.", interrupt))
+        log(with_notes("Interrupted.", interrupt))
         return 128 + signal.SIGINT
     except typer.TyperException as error:
         message, failed = error.format_message(), getattr(error, "ctx", None)
-        # Of `SRC... DST` the parser fills the last first, and would name the wrong one.
+        # Given one argument for `SRC... DST`, the parser would report SRC as missing.
         if failed and message.startswith("Missing argument"):
             message = f"Missing argument. {failed.get_usage()}"
-        say(f"Error: {message} (see --help)")
+        log(f"Error: {message} (see --help)")
         return 2
     except (OtoError, OSError) as error:
-        say(with_notes(f"Error: {error}", error))
+        log(with_notes(f"Error: {error}", error))
         return 1
     return 0

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from .messages import say
+from .messages import log
 from .options import Peak
 
 
@@ -25,4 +25,4 @@ def compare(
 
     scores = write_page(before, after, page, truth=truth, block=block, peak=peak, overwrite=overwrite)
     gain = ": PSNR {} dB before and {} after, a gain of {}.".format(*scores.cells("psnr")) if scores else ""
-    say(f"Wrote {page}{gain}")
+    log(f"Wrote {page}{gain}")

@@ -10,7 +10,7 @@ import typer
 
 from oto_tf.errors import ArgumentError
 
-from .messages import printable, say
+from .messages import log, printable
 from .options import Json, Model, Peak
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def evaluate(
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         result = score_images(data, parsed, model, luma=luma, bands=_parse_bands(bands), peak=peak, track=progress)
     for warning in caught or ():
-        say(str(warning.message))
+        log(str(warning.message))
     if as_json:
         summary = {"mean": _record(result.mean), "worst": _record(result.worst)}
         images = [_record(image) for image in result.images]

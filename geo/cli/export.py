@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .messages import say
+from .messages import log
 
 
 def export(
@@ -24,4 +24,4 @@ def export(
     version = export(model, folder)
     print(version)
     if not quiet:
-        say(f"Exported {model} as version {version.name} of {served_name(Path(folder))}.")
+        log(f"Exported {model} as version {version.name} of {served_name(Path(folder))}.")

@@ -26,12 +26,14 @@ def info(
     """
     from dataclasses import asdict
 
-    from ..run.job import Job
-    from ..run.summary import summarise
+    from ..run.chunking import chunks_with_data, plan_for
+    from ..run.job import prepare
+    from ..run.summary import multiply_adds, note_on, outcomes_of, summarise
     from ..write.destination import Space
 
-    job = Job(source, model, codec, aoi)
-    raster, chunks = job.raster, list(job.chunks())
+    job = prepare(source, model, codec, aoi)
+    raster, plan, outcomes = job.raster, plan_for(job), outcomes_of(job)
+    chunks = chunks_with_data(job, plan)
     space = Space.of(job, chunks)
     facts = {
         "source": raster.label,
@@ -41,13 +43,13 @@ def info(
         "bands": raster.count,
         "dtype": raster.dtype.name,
         "action": "restore" if job.models else "copy",
-        "summary": summarise(job.outcomes, planned=True),
-        "note": job.note,
-        "regions": [asdict(outcome) for outcome in job.outcomes],
+        "summary": summarise(outcomes, planned=True),
+        "note": note_on(raster),
+        "regions": [asdict(outcome) for outcome in outcomes],
         "halo": max((each.card.halo for each in job.models), default=0),
-        "chunk": job.plan.chunk,
+        "chunk": plan.chunk,
         "chunks": len(chunks),
-        "multiply_adds": job.multiply_adds,
+        "multiply_adds": multiply_adds(job),
         "output_bytes": space.output,
         "scratch_bytes": space.scratch,
     }

@@ -6,11 +6,11 @@ from ..redaction import redact
 
 
 def printable(message: str) -> str:
-    """One line without secrets, in which a file's name cannot steer the terminal."""
+    """The message on one line, with secrets removed and control characters escaped."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in redact(message).replace("\n", " "))
 
 
-def say(message: str) -> None:
+def log(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 

@@ -3,14 +3,17 @@
 import os
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from oto_tf.errors import ArgumentError
 
-from .messages import say, with_notes
+from .messages import log, with_notes
 from .options import Aoi, CodecOverride, Model
+
+if TYPE_CHECKING:
+    from ..batch.running import Options
 
 
 def restore(
@@ -31,18 +34,18 @@ def restore(
     from oto_tf import codecs
     from oto_tf.inference import models
 
-    from .. import restoring as pipeline
-    from ..batch import pairing as batch
+    from .. import restoring
+    from ..batch.pairing import check_not_a_file_name, check_not_an_original
     from ..run import process
-    from ..write import zarr as zarr_output
+    from ..write.output import format_of
 
     if "" in (*sources, destination):
         raise ArgumentError("A file's name is empty.")
     if bad := [option for option in co or () if "=" not in option]:
         raise ArgumentError(f"A creation option is KEY=VALUE. Received: {bad[0]}")
-    options: dict[str, Any] = {
+    options: Options = {
         "model": models.resolve(model),
-        "codec": codec and codecs.parse(codec),
+        "codec": None if codec is None else codecs.parse(codec),
         "aoi": aoi,
         "chunk": chunk,
         "workers": workers,
@@ -53,47 +56,47 @@ def restore(
         "progress": not quiet,
     }
     names_folder = destination.endswith(("/", os.sep)) or Path(destination).is_dir()
-    if zarr_output.is_store(destination):
+    if format_of(destination).is_folder:
         if len(sources) > 1:
             raise ArgumentError("A Zarr store takes one source. Join several in a VRT first.")
         names_folder = False
     if len(sources) > 1 or names_folder or Path(sources[0]).is_dir():
         if not names_folder:
-            batch.check_not_a_file_name(Path(destination))
+            check_not_a_file_name(Path(destination))
         process.claim(one_source=False)
         _restore_many(sources, Path(destination), options)
     else:
-        batch.check_not_an_original(sources[0], Path(destination), options["creation_options"])
+        check_not_an_original(sources[0], Path(destination), options["creation_options"])
         process.claim(one_source=True)
-        report = pipeline.restore(sources[0], destination, **options)
+        report = restoring.restore(sources[0], destination, **options)
         if not quiet:
-            say(str(report))
+            log(str(report))
 
 
-def _restore_many(sources: list[str], folder: Path, options: dict[str, Any]) -> None:
+def _restore_many(sources: list[str], folder: Path, options: "Options") -> None:
     """One failure does not stop the others; the summary lists them all."""
-    from ..batch import pairing as batch
-    from ..batch import running as many
+    from ..batch.pairing import pair_up
+    from ..batch.running import restore_all
     from ..run.summary import counted
 
-    pairs = batch.pair_up(sources, folder)
+    pairs = pair_up(sources, folder)
     keeps_results = options["resume"] and not options["overwrite"]
     left = [(source, target) for source, target in pairs if not (keeps_results and target.exists())]
     counts = {"restored": 0, "unchanged": 0, "done before": len(pairs) - len(left)}
     failed = []
-    with closing(many.restore_all(left, options)) as results:
+    with closing(restore_all(left, options)) as results:
         for source, result in results:
             if isinstance(result, Exception):
-                say(with_notes(f"Error: {source}: {result}", result))
+                log(with_notes(f"Error: {source}: {result}", result))
                 failed.append(source)
                 continue
             counts["restored" if result.restored else "unchanged"] += 1
             if options["progress"]:
-                say(str(result))
+                log(str(result))
     outcomes = ", ".join(f"{count} {word}" for word, count in counts.items() if count or word == "restored")
     summary = f"{counted(len(pairs), 'file')}: {outcomes}"
     if failed:
-        say(f"{summary}, {len(failed)} failed: {', '.join(failed)}")
+        log(f"{summary}, {len(failed)} failed: {', '.join(failed)}")
         raise typer.Exit(1)
     if options["progress"]:
-        say(f"{summary}.")
+        log(f"{summary}.")

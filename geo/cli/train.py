@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .messages import say
+from .messages import log
 
 if TYPE_CHECKING:
     from oto_tf.training import Progress
@@ -49,7 +49,7 @@ def train(
     from ..training import train as train_on_files
 
     with _display(quiet) as show:
-        train_on_files(**options, progress=show, log=say)
+        train_on_files(**options, progress=show, log=log)
 
 
 @contextmanager
@@ -69,6 +69,6 @@ def _display(quiet: bool) -> Iterator[Callable[["Progress"], None]]:
             text = f"step {progress.step}, loss {progress.loss:.3f}{gain}"
             bar.update(task, completed=progress.fraction, description=text)
             if progress.gain is not None and not (quiet or console.is_terminal):
-                say(f"{progress.fraction:.0%}: {text}")
+                log(f"{progress.fraction:.0%}: {text}")
 
         yield show

@@ -23,8 +23,8 @@ from ...geometry import Box, Point, sample_boxes
 from ..detect.decision import Decision
 from ..read.raster import SWATH, Block, Raster
 from ..run import workers
+from ..run.blocks import restore_file
 from ..run.plan import Plan
-from ..run.source import restore_file
 from .tracing import Placement
 
 

@@ -19,7 +19,8 @@ from ...geometry import Box
 from ..read.access import no_georeferencing_warning
 from ..read.raster import Raster
 from ..redaction import redact
-from ..run.source import RestoredSource, off_nodata
+from ..run.blocks import off_nodata
+from ..run.source import RestoredSource
 from .files import chunk_shape, identity_of, read_restored, read_stored
 
 _SAMPLE_SIDE = 64

@@ -1,4 +1,4 @@
-"""Chunks on `dask.distributed`. The scheduler holds only those under way, however many there are."""
+"""Chunks on `dask.distributed`. Only a few chunks are submitted at a time, so the scheduler's load stays flat."""
 
 import itertools
 import logging
@@ -22,7 +22,7 @@ from ..read import handles
 from ..read.access import GDAL_ERRORS
 from . import workers
 
-# One is running, and the next is already on the worker when that ends.
+# One chunk runs while the next waits on the worker.
 _CHUNKS_PER_THREAD = 2
 _SECONDS_BETWEEN_COUNTS = 2
 _SECONDS_TO_DRAIN = 60
@@ -79,13 +79,13 @@ def run(
     limit: int | None,
 ) -> None:
     """Runs `work` on the workers and `consume` here, with at most `limit` chunks under way."""
-    delivery = _Delivery(work)
-    under_way: dict[distributed.Future, Box] = {}
+    plugin = _JobPlugin(work)
+    pending: dict[distributed.Future, Box] = {}
     try:
-        _deliver(client, delivery)
+        _register(client, plugin)
         if not client.nthreads():
             warnings.warn("The cluster has no workers yet. Waiting for one.", stacklevel=2)
-        _feed(client, delivery.name, chunks, consume, limit, under_way)
+        _submit_all(client, plugin.name, chunks, consume, limit, pending)
     except distributed.KilledWorker:
         raise ClusterError(
             "The same chunk was on several workers as they died. Give them more memory, or use a smaller --chunk."
@@ -95,28 +95,28 @@ def run(
             raise ClusterError("The connection to the dask scheduler was lost.") from None
         # Chunks that have started cannot be stopped, and may be writing.
         with suppress(Exception):
-            distributed.wait(list(under_way), _SECONDS_TO_DRAIN)
+            distributed.wait(list(pending), _SECONDS_TO_DRAIN)
         raise
     finally:
         if client.status == "running":
             with suppress(Exception):
-                client.cancel(list(under_way))
-                client.unregister_worker_plugin(delivery.name)
+                client.cancel(list(pending))
+                client.unregister_worker_plugin(plugin.name)
 
 
 def _is_disconnection(error: Exception) -> bool:
-    # dask's own OSErrors have no number, unlike those of a disk.
-    unnumbered = isinstance(error, OSError) and error.errno is None and not isinstance(error, GDAL_ERRORS)
-    return unnumbered or isinstance(error, CancelledError | distributed.client.ClosedClientError)
+    # dask's OSErrors have no errno, unlike those of a disk.
+    from_dask = isinstance(error, OSError) and error.errno is None and not isinstance(error, GDAL_ERRORS)
+    return from_dask or isinstance(error, CancelledError | distributed.client.ClosedClientError)
 
 
-def _feed(
+def _submit_all(
     client: distributed.Client,
     name: str,
     chunks: Sequence[Box],
     consume: Callable[[Box, Any], None],
     limit: int | None,
-    under_way: dict[distributed.Future, Box],
+    pending: dict[distributed.Future, Box],
 ) -> None:
     waiting, finished = enumerate(chunks), distributed.as_completed(loop=client.loop)
     room, counted = limit or 0, float("-inf")
@@ -124,22 +124,22 @@ def _feed(
         if limit is None and time.monotonic() - counted > _SECONDS_BETWEEN_COUNTS:
             # Workers come and go. The spare chunks tell an adaptive cluster to grow.
             room, counted = _CHUNKS_PER_THREAD * (sum(client.nthreads().values()) + 1), time.monotonic()
-        for index, chunk in itertools.islice(waiting, max(room - len(under_way), 0)):
+        for index, chunk in itertools.islice(waiting, max(room - len(pending), 0)):
             future = client.submit(_work_on, name, *chunk, key=(name, index), priority=-index)
-            under_way[future] = chunk
+            pending[future] = chunk
             finished.add(future)
-        if not under_way:
+        if not pending:
             return
         batch = finished.next_batch()
         good = [future for future in batch if future.status == "finished"]
         for future, result in zip(good, client.gather(good), strict=True):
-            consume(under_way.pop(future), result)
+            consume(pending.pop(future), result)
         for future in set(batch) - set(good):
-            consume(under_way.pop(future), future.result())
+            consume(pending.pop(future), future.result())
 
 
-class _Delivery(distributed.WorkerPlugin):
-    """Carries the job, with a user's own model, once to each worker, including those that start later."""
+class _JobPlugin(distributed.WorkerPlugin):
+    """Sends the job and its model once to each worker, including those that start later."""
 
     def __init__(self, work: Callable[[Box], Any]) -> None:
         self.work, self.name = work, f"restore-{uuid.uuid4().hex}"
@@ -148,9 +148,9 @@ class _Delivery(distributed.WorkerPlugin):
         handles.forget_all()
 
 
-def _deliver(client: distributed.Client, delivery: _Delivery) -> None:
+def _register(client: distributed.Client, plugin: _JobPlugin) -> None:
     try:
-        client.register_plugin(delivery, delivery.name)
+        client.register_plugin(plugin, plugin.name)
     except (ImportError, AttributeError) as error:
         raise ClusterError(f"The workers need this version of oto-tf installed ({error}).") from None
 

@@ -30,7 +30,7 @@ def folder_for(destination: Path) -> Path:
 
 @contextmanager
 def locked(destination: Path) -> Iterator[Path]:
-    """The destination's work folder, held against other runs. It is removed afterwards if it has no chunks to keep."""
+    """The destination's work folder, locked against other runs. It is removed afterwards unless it has chunks."""
     folder = folder_for(destination)
     lock = filelock.FileLock(folder / _LOCK, blocking=False)
     try:
@@ -53,7 +53,7 @@ def has_chunks(folder: Path) -> bool:
 
 
 def discard(folder: Path, keep_chunks: bool = False) -> None:
-    """Empties a work folder, or leaves only what a second run can use."""
+    """Empties a work folder, except for what a resumed run needs if `keep_chunks`."""
     for entry in folder.iterdir():
         if entry.name == _LOCK or (keep_chunks and entry.name in _RESUMABLE):
             continue
@@ -72,12 +72,16 @@ class Journal:
 
     Args:
         folder: A locked work folder. It is emptied unless the run resumes.
-        fingerprint: Digests of all that decides the pixels, by the word that a message would use for each.
+        fingerprint: Digests of all that decides the pixels.
         resume: Whether to keep an earlier run's chunks, if there are any.
+
+    Attributes:
+        finished: The checksum of each finished chunk, by its index.
     """
 
     def __init__(self, folder: Path, fingerprint: dict[str, str], resume: bool) -> None:
         self.path, self.resumed = folder / _JOURNAL, resume and has_chunks(folder)
+        self.finished: dict[int, str] = {}
         state = {"format": FORMAT, **fingerprint}
         if self.resumed:
             _check_same(earlier_state(folder), state)
@@ -90,13 +94,14 @@ class Journal:
         # The line break comes first, so that a line which a crash cut short cannot spoil the next.
         with self.path.open("a") as journal:
             journal.write(f"\n{index} {stored}.")
+        self.finished[index] = stored
 
-    def recover(self, is_intact: Callable[[int, str], bool]) -> dict[int, str]:
-        """The earlier run's chunks whose bytes reached the disk; after a power cut some may not have."""
+    def recover(self, is_intact: Callable[[int, str], bool]) -> None:
+        """Counts the earlier run's chunks as finished if they are intact. After a power cut some may not be."""
         lines = self.path.read_text(errors="replace").splitlines() if self.resumed else ()
         entries = (line.partition(" ") for line in lines if line.endswith("."))
         recorded = {int(number): stored[:-1] for number, _, stored in entries if number.isdigit()}
-        return {index: stored for index, stored in recorded.items() if is_intact(index, stored)}
+        self.finished = {index: stored for index, stored in recorded.items() if is_intact(index, stored)}
 
 
 def earlier_state(folder: Path) -> dict[str, object]:

@@ -30,7 +30,7 @@ class Plan:
 
     @classmethod
     def cover(cls, box: Box, side: int, swath: int) -> "Plan":
-        """Chunks of about `side` squared. Where a swath is very wide they are flatter, as a row of them is cached."""
+        """Chunks of about `side` squared. They are flatter in a very wide swath, so that a row fits the cache."""
         if not isinstance(side, Integral) or side < 1:
             raise ArgumentError(f"A chunk's side is a whole number of pixels from 1 up. Received: chunk={side}")
         side = min(int(side), MAX_CHUNK)
@@ -65,12 +65,11 @@ class Plan:
         """The rows and columns of the grid whose chunks a box touches."""
         rows, columns = (box & self.box).within(self.box)
         height, width = self.chunk
-        return slice(rows.start // height, -(-rows.stop // height)), slice(
-            columns.start // width, -(-columns.stop // width)
-        )
+        bottom, right = -(-rows.stop // height), -(-columns.stop // width)
+        return slice(rows.start // height, bottom), slice(columns.start // width, right)
 
     def merged(self, indexes: set[int]) -> list[Box]:
-        """Few boxes that cover exactly these chunks, measured from the corner of `box`."""
+        """These chunks merged into a few boxes, measured from the corner of `box`."""
         across, (height, width) = self.grid[1], self.chunk
         runs: dict[tuple[int, int], list[list[int]]] = {}
         for start in sorted(index for index in indexes if index % across == 0 or index - 1 not in indexes):

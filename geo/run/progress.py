@@ -16,8 +16,8 @@ class _Rate(rich.progress.ProgressColumn):
         return Text(f"{task.speed / 1e6:.1f} Mpx/s" if task.speed else "")
 
 
-class Progress:
-    """A bar with the rate and the time left on a terminal, and a line now and then in a log."""
+class ProgressBar:
+    """A bar with the rate and the time left on a terminal, or a line every 30 seconds in a log."""
 
     def __init__(self, name: str, pixels: int, enabled: bool) -> None:
         console = Console(stderr=True)
@@ -50,17 +50,14 @@ class Progress:
 
     def advance(self, pixels: int) -> None:
         self._bar.advance(self._task, pixels)
-        if (
-            self._logs
-            and self._bar.tasks[0].speed
-            and time.perf_counter() - self._last_line > _SECONDS_BETWEEN_LOG_LINES
-        ):
-            self._last_line, task = time.perf_counter(), self._bar.tasks[0]
+        now, task = time.perf_counter(), self._bar.tasks[0]
+        if self._logs and task.speed and now - self._last_line > _SECONDS_BETWEEN_LOG_LINES:
+            self._last_line = now
             left = timedelta(seconds=task.time_remaining or 0)
             line = f"{task.description}: {task.percentage:.0f}%, {_Rate().render(task)}, {left} left"
             self._bar.console.print(line, markup=False, highlight=False, soft_wrap=True)
 
     def finishing(self) -> None:
-        """GDAL does not report how far it is with the overviews and the compression."""
+        """Shows a bar without a total, because GDAL reports no progress on overviews and compression."""
         self._bar.remove_task(self._task)
         self._task = self._bar.add_task(f"Compressing {self.name}", total=None)

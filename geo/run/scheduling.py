@@ -1,31 +1,29 @@
-"""Running chunks through dask: on threads, on this machine's GPUs, or on a cluster."""
+"""Running chunks on threads, on this machine's GPUs, or on a dask cluster."""
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from concurrent.futures import FIRST_COMPLETED, wait
+from itertools import islice
 from typing import Any, TypeVar
 
 import dask.system
-import dask.threaded
 
 from oto_tf.errors import ArgumentError
-from oto_tf.inference.models import LocalModel, Model
+from oto_tf.inference.models import Model
 from oto_tf.inference.restoration import chunk_threads
 
 from ...geometry import Box
 from . import process
-from .job import Job
 from .workers import current_worker, visible_gpus
 
 Result = TypeVar("Result")
 
 # One chunk's convolutions already spread over the cores, so more threads than this would only cost memory.
 _MAX_DEFAULT_THREADS = 8
-_CHUNKS_IN_A_GRAPH = 2048
 
 
 def run_chunks(
-    job: Job,
+    models: Sequence[Model],
     chunks: Sequence[Box],
     work: Callable[[Box], Result],
     consume: Callable[[Box, Result], None],
@@ -33,7 +31,7 @@ def run_chunks(
     workers: int | None,
     scheduler: str | None,
 ) -> None:
-    """Calls `work` for each chunk, about in order, and then `consume` with its result, here but from any thread.
+    """Calls `work` for each chunk, roughly in order, and passes the result to `consume` in any thread of this process.
 
     On a cluster `work` is pickled once for each worker, and may run twice for a chunk if a worker dies.
     `ready` is called as the first chunk starts.
@@ -41,7 +39,7 @@ def run_chunks(
     if workers is not None and workers < 1:
         raise ArgumentError(f"There is at least one worker. Received: workers={workers}")
     client = _active_client()
-    processes = 0 if scheduler or client else _gpu_processes(job, workers)
+    processes = 0 if scheduler or client else _gpu_processes(models, workers)
     if not chunks:
         ready()
     elif scheduler or client or processes:
@@ -53,13 +51,13 @@ def run_chunks(
             ready()
             cluster.run(client, chunks, work, consume, workers)
     else:
-        threads = workers or default_threads(job.models)
-        if any(isinstance(model, LocalModel) for model in job.models):
+        threads = workers or default_threads(models)
+        if any(model.is_local for model in models):
             process.start_backend(threads, len(chunks))
-        for model in job.models:
+        for model in models:
             model.engine()
         ready()
-        _run_on_threads(job, chunks, lambda chunk: consume(chunk, work(chunk)), threads)
+        _run_on_threads(models, chunks, lambda chunk: consume(chunk, work(chunk)), threads)
 
 
 def default_threads(models: Sequence[Model]) -> int:
@@ -69,7 +67,7 @@ def default_threads(models: Sequence[Model]) -> int:
 
 
 def _active_client() -> Any:
-    """The user's client. A task does not use it: tasks that wait for tasks can fill every worker."""
+    """The user's dask client. Inside a task there is none, because tasks that wait for tasks can deadlock."""
     if "distributed" not in sys.modules or current_worker():
         return None
     from distributed import default_client
@@ -80,19 +78,21 @@ def _active_client() -> Any:
         return None
 
 
-def _gpu_processes(job: Job, workers: int | None) -> int:
+def _gpu_processes(models: Sequence[Model], workers: int | None) -> int:
     """How many processes to start so that `workers` can have a GPU each; 0 where threads will do."""
-    if not workers or workers < 2 or current_worker() or not any(isinstance(m, LocalModel) for m in job.models):
+    if not workers or workers < 2 or current_worker() or not any(model.is_local for model in models):
         return 0
     gpus = len(visible_gpus())
     return min(workers, gpus) if gpus > 1 else 0
 
 
-def _run_on_threads(job: Job, chunks: Sequence[Box], work: Callable[[Box], None], threads: int) -> None:
-    """Nothing runs after this returns or raises."""
-    with chunk_threads(threads, job.models) as pool:
-        for start in range(0, len(chunks), _CHUNKS_IN_A_GRAPH):
-            batch = chunks[start : start + _CHUNKS_IN_A_GRAPH]
-            # dask starts independent tasks from the last key to the first.
-            graph = {f"restore-{len(batch) - i:06}": (partial(work, chunk),) for i, chunk in enumerate(batch)}
-            dask.threaded.get(graph, list(graph), pool=pool)
+def _run_on_threads(models: Sequence[Model], chunks: Sequence[Box], work: Callable[[Box], None], threads: int) -> None:
+    """A chunk is submitted only when a thread is free, so none starts after a failure."""
+    waiting = iter(chunks)
+    with chunk_threads(threads, models) as pool:
+        running = {pool.submit(work, chunk) for chunk in islice(waiting, threads)}
+        while running:
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            for future in done:
+                future.result()
+            running |= {pool.submit(work, chunk) for chunk in islice(waiting, len(done))}

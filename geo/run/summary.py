@@ -1,14 +1,70 @@
-"""Saying what is done to a source."""
+"""What a job does to its source, for reports and `oto info`."""
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from .job import Outcome
+from ..read.raster import Raster
+from ..redaction import public_name
+from .job import Job
 
 _BASES = {"pixels": " (found in the pixels)", "given": " (as given)", "model": " (as the model was trained)"}
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """What happens to a group of a source's files.
+
+    Attributes:
+        codec: The SPEC of their codec; None if no lossy one was found.
+        basis: Where the codec came from: "header", "pixels", "given" or "model".
+        model: The name of the model that restores them; None if they are left as they are.
+        reason: Why they are left as they are.
+        files: How many there are.
+        pixels: How many pixels of the result they cover.
+    """
+
+    codec: str | None
+    basis: str | None
+    model: str | None
+    reason: str | None
+    files: int
+    pixels: int
+
+
+def outcomes_of(job: Job) -> list[Outcome]:
+    """The files in groups that are treated alike, the largest first."""
+    files: Counter[tuple[str | None, str | None, str | None, str | None]] = Counter()
+    pixels = files.copy()
+    for region, decision in job.decisions.items():
+        model = decision.restoration.model.card.name if decision.restoration else None
+        group = str(decision.codec) if decision.codec else None, decision.basis, model, decision.reason
+        files[group] += 1
+        pixels[group] += (region.box & job.footprint.box).area
+    return [Outcome(*group, files[group], count) for group, count in pixels.most_common()]
+
+
+def multiply_adds(job: Job) -> int:
+    total = 0
+    for region, decision in job.decisions.items():
+        if restoration := decision.restoration:
+            file = job.source.file_of(region)
+            passes = restoration.passes(len(file.image_bands), file.dtype)
+            total += len(passes) * restoration.model.card.multiply_adds * (region.box & job.footprint.box).area
+    return total
+
+
+def note_on(raster: Raster) -> str:
+    """A sentence if the file holds more images than the one that GDAL opens, and otherwise nothing."""
+    with raster.dataset() as dataset:
+        images = dataset.subdatasets
+    if len(images) < 2:
+        return ""
+    return f"That is the first of {len(images)} images in the file; name the next as {public_name(images[1])}"
+
+
 def summarise(outcomes: Sequence[Outcome], planned: bool = False) -> str:
-    """One clause for a whole source, however many files are behind it, on what was done or is `planned`."""
+    """A clause that says what was done to a whole source, or what will be if `planned`."""
     if not outcomes:
         return "it is empty"
     restored = [outcome for outcome in outcomes if outcome.model]

@@ -1,4 +1,4 @@
-"""Checking a destination before the work, and putting the result under its name after it."""
+"""Checking a destination before the work, and renaming the result to it afterwards."""
 
 import os
 import shutil
@@ -16,13 +16,12 @@ from ..run.job import Job
 # Lossless imagery takes about this share of its raw size, and overviews add a third.
 _COMPRESSED_SHARE, _OVERVIEW_SHARE = 0.7, 1 / 3
 _SIDECARS = (".aux.xml", ".ovr", ".msk")
-_OTHER_FORMATS = (".gpkg", ".j2k", ".jp2", ".jpeg", ".jpg", ".mbtiles", ".nc", ".ntf", ".png", ".vrt", ".webp")
 _PROBES = 64
 
 
 @dataclass(frozen=True)
 class Space:
-    """Estimated bytes of the result, and of the scratch files that stand beside it until it is whole."""
+    """Estimated bytes of the result, and of the scratch files that exist until it is complete."""
 
     output: int
     scratch: int
@@ -32,17 +31,17 @@ class Space:
         pixels = sum(chunk.area for chunk in chunks)
         raw = pixels * job.raster.pixel_bytes
         overviews = raw * _OVERVIEW_SHARE
-        return cls(round((raw + overviews) * _COMPRESSED_SHARE), round(raw + overviews + pixels * job.has_mask))
+        return cls(
+            round((raw + overviews) * _COMPRESSED_SHARE), round(raw + overviews + pixels * job.footprint.has_mask)
+        )
 
 
-def checked(destination: str | os.PathLike[str], overwrite: bool) -> Path:
+def check_file(destination: str | os.PathLike[str], overwrite: bool) -> Path:
     name = os.fspath(destination)
     if "://" in name or name.startswith("/vsi"):
         raise DestinationError(f"The destination is a local file; upload it afterwards. Received: {name}")
     check_name(name)
     path = Path(name)
-    if path.suffix.lower() in _OTHER_FORMATS:
-        raise DestinationError(f"The result is a GeoTIFF, so name it .tif, or .zarr for a store. Received: {name}")
     if path.is_dir():
         raise DestinationError(f"{path} is a folder, and the destination must be a file.")
     if not path.parent.is_dir():
@@ -55,8 +54,16 @@ def checked(destination: str | os.PathLike[str], overwrite: bool) -> Path:
 
 
 def check_not_a_source(path: Path, sources: Iterable[str | os.PathLike[str]]) -> None:
-    """Links count too: the same file under another name is the same file."""
-    if path.exists() and any(os.path.exists(source) and path.samefile(source) for source in sources):  # noqa: PTH110
+    """Refuses a file that is one of the sources, even through a link, and a folder that holds one."""
+    if not path.exists():
+        return
+    # GDAL names an array of a Zarr store as ZARR:"path":/array.
+    given = [os.fspath(source) for source in sources]
+    names = (name.split('"')[1] if name.startswith('ZARR:"') else name for name in given)
+    files = list(filter(os.path.exists, names))
+    if path.is_dir() and any(Path(file).resolve().is_relative_to(path.resolve()) for file in files):
+        raise DestinationError(f"{path} is the source, or holds it. Choose another destination.")
+    if any(map(path.samefile, files)):
         raise DestinationError(f"{path} is the source, or part of it. Choose another destination.")
 
 
@@ -74,17 +81,17 @@ def check_space(job: Job, chunks: list[Box], folder: Path, reused: int) -> None:
 
 
 def _share_with_data(job: Job, chunks: list[Box]) -> float:
-    """Empty chunks take no space, and some rasters are mostly empty."""
+    """The share of chunks that are not empty, estimated from a sample. Empty chunks take no space."""
     probes = chunks[:: -(-len(chunks) // _PROBES)]
     corners = (job.raster.read(Box(0, 0, 16, 16).moved(*chunk.corner) & chunk).pixels for chunk in probes)
-    return max(
-        sum(pixels.tobytes() != job.blank.tobytes() * (pixels.size // job.raster.count) for pixels in corners), 1
-    ) / len(probes)
+    blank = job.footprint.blank
+    filled = sum(pixels.tobytes() != blank.tobytes() * (pixels.size // blank.size) for pixels in corners)
+    return max(filled, 1) / len(probes)
 
 
 def publish(result: Path, path: Path, overwrite: bool) -> None:
-    """Renames the whole result into place. The old file's sidecars go, since GDAL would apply them to the new one."""
-    checked(path, overwrite)
+    """Renames the result into place. The old file's sidecars are deleted, or GDAL would apply them to the new one."""
+    check_file(path, overwrite)
     for suffix in _SIDECARS:
         new, old = (file.with_name(file.name + suffix) for file in (result, path))
         if new.exists():

@@ -1,64 +1,67 @@
-"""A GeoTIFF result as it grows: chunks come back to this process's scratch file, from which GDAL writes the COG."""
+"""The GeoTIFF format. Chunks come back to scratch files in this process, and GDAL copies those to a COG."""
 
+import os
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
-from xml.etree.ElementTree import Element
+from typing import ClassVar
 
 import numpy as np
 
 from ...geometry import Box
+from ..errors import DestinationError
 from ..read.raster import Block
 from ..run.job import Job
-from ..run.journal import Journal, checksum
-from . import cog, destination, metadata, premultiplied
+from ..run.journal import checksum
+from ..run.plan import Plan
+from . import cog_driver, destination, metadata, premultiplied
 from .scratch import TileFile
 
 _EMPTY = "empty"
+_OTHER_FORMATS = (".gpkg", ".j2k", ".jp2", ".jpeg", ".jpg", ".mbtiles", ".nc", ".ntf", ".png", ".vrt", ".webp")
 
 
-class CogOutput:
-    """The finished chunks of one job.
+class GeoTiffOutput:
+    """An `Output` that is a Cloud Optimized GeoTIFF."""
 
-    Attributes:
-        work: What a worker does with a chunk. Its result goes to `record`.
-        finished: The checksum of each chunk that is done, by its index.
-    """
+    is_folder: ClassVar[bool] = False
 
-    checked = staticmethod(destination.checked)
-    check_not_a_source = staticmethod(destination.check_not_a_source)
+    @staticmethod
+    def check_destination(name: str | os.PathLike[str], overwrite: bool) -> Path:
+        if Path(name).suffix.lower() in _OTHER_FORMATS:
+            raise DestinationError(f"The result is a GeoTIFF, so name it .tif, or .zarr for a store. Received: {name}")
+        return destination.check_file(name, overwrite)
 
-    def __init__(self, folder: Path, job: Job, resume: bool, layout: Element, options: Mapping[str, object]) -> None:
-        self.folder, self.job, self.work = folder, job, partial(Job.restore, job)
-        self._layout, self._options = layout, cog.creation_options(job.raster, options, layout)
-        self._journal = Journal(folder, job.fingerprint(), resume)
-        self._files = [TileFile.open(folder / "pixels.tif", job, job.raster.count, job.raster.dtype)]
-        if job.has_mask:
-            self._files.append(TileFile.open(folder / "mask.tif", job, 1, np.dtype("uint8")))
-        self._blank_row = np.tile(job.blank, job.plan.chunk[1]).view("uint8")
-        self.finished = self._journal.recover(
-            lambda index, stored: stored == _EMPTY or stored == checksum(file.read(index) for file in self._files)
-        )
+    def __init__(self, folder: Path, job: Job, plan: Plan, options: Mapping[str, object]) -> None:
+        self.folder, self.job, self.plan, self.work = folder, job, plan, job.restore
+        self._layout = metadata.describe(job)
+        self._options = cog_driver.creation_options(job.raster, options, self._layout)
+        self._blank_row = np.tile(job.footprint.blank, plan.chunk[1]).view("uint8")
+
+    def open(self) -> None:
+        self._files = [TileFile(self.folder / "pixels.tif", self.plan, self.job.raster.count, self.job.raster.dtype)]
+        if self.job.footprint.has_mask:
+            self._files.append(TileFile(self.folder / "mask.tif", self.plan, 1, np.dtype("uint8")))
+
+    def is_intact(self, index: int, stored: str) -> bool:
+        return stored == _EMPTY or stored == checksum(file.read(index) for file in self._files)
 
     def check_space(self, chunks: list[Box], left: list[Box]) -> None:
         done = sum(box.area for box in chunks) - sum(box.area for box in left)
         destination.check_space(self.job, chunks, self.folder, reused=done * self.job.raster.pixel_bytes)
 
-    def record(self, chunk: Box, block: Block) -> None:
-        """Stores a chunk. It may be called from several threads."""
-        index, stored = self.job.plan.index(chunk), _EMPTY
-        if not self._is_empty(block):
-            arrays = [block.pixels] if block.mask is None else [block.pixels, block.mask[..., None] * np.uint8(255)]
-            stored = checksum(file.write(index, array) for file, array in zip(self._files, arrays, strict=True))
-        self._journal.add(index, stored)
-        self.finished[index] = stored
+    def store(self, chunk: Box, block: Block) -> str:
+        if self._is_empty(block):
+            return _EMPTY
+        index = self.plan.index(chunk)
+        arrays = [block.pixels] if block.mask is None else [block.pixels, block.mask[..., None] * np.uint8(255)]
+        return checksum(file.write(index, array) for file, array in zip(self._files, arrays, strict=True))
 
-    def publish(self, path: Path, overwrite: bool) -> None:
-        boxes = self.job.plan.merged({index for index, stored in self.finished.items() if stored != _EMPTY})
-        pixels, mask = self._files[0].path, self._files[1].path if self.job.has_mask else None
+    def publish(self, finished: Mapping[int, str], path: Path, overwrite: bool) -> None:
+        boxes = self.plan.merged({index for index, stored in finished.items() if stored != _EMPTY})
+        pixels, mask = self._files[0].path, self._files[1].path if self.job.footprint.has_mask else None
         vrt = self.folder / "result.vrt"
         vrt.write_text(metadata.attach(self._layout, pixels, mask, boxes), "utf-8")
-        result = cog.write(vrt, self._options)
+        result = cog_driver.write(vrt, self._options)
         premultiplied.copy_label(self.job.raster, result)
         destination.publish(result, path, overwrite)
 

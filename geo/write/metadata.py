@@ -1,4 +1,4 @@
-"""Dressing the restored pixels in the source's georeferencing and metadata, as a VRT for GDAL."""
+"""The result's georeferencing and metadata, copied from the source into a VRT."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,10 +8,14 @@ import rasterio.shutil
 from affine import Affine
 from rasterio.io import DatasetReader
 
+from oto_tf import __version__
+
 from ...geometry import Box
+from ..detect.decision import MODEL_TAG
 from ..read.access import no_georeferencing_warning
 from ..read.raster import BITS_TAG
 from ..run.job import Job
+from ..run.summary import outcomes_of
 
 # These describe how the source was stored, or values that restoring changes.
 _STALE_DOMAINS = {"IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "rio_creation_kwds", "rio_overview"}
@@ -34,24 +38,24 @@ def describe(job: Job) -> Element:
         bits = dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS")
 
     _keep(root, _KEPT_IN_DATASET)
-    root.attrib = {"rasterYSize": str(job.box.shape[0]), "rasterXSize": str(job.box.shape[1])}
+    root.attrib = {"rasterYSize": str(job.footprint.box.shape[0]), "rasterXSize": str(job.footprint.box.shape[1])}
     for band in root.findall("VRTRasterBand"):
         hides_nodata = band.findtext("HideNoDataValue", "0") != "0"
         _keep(band, _KEPT_IN_BAND - {"NoDataValue"} if hides_nodata else _KEPT_IN_BAND)
         band.attrib = {"dataType": band.attrib["dataType"].replace("CInt16", "CFloat32"), "band": band.attrib["band"]}
         if job.raster.driver == "NITF" and (colour := band.find("ColorInterp")) is not None:
             colour.text = _DECODED_COLOURS.get(colour.text or "", colour.text)
-    domains[0][""] = job.tags | ({BITS_TAG: bits} if bits else {})
+    domains[0][""] = _restoration_tags(job) | ({BITS_TAG: bits} if bits else {})
     for owner, own_domains in zip((root, *root.findall("VRTRasterBand")), domains, strict=True):
         for domain, tags in own_domains.items():
             _set_tags(owner, domain, tags)
-    if job.box.corner != (0, 0):
-        _move_origin(root, *job.box.corner)
+    if job.footprint.box.corner != (0, 0):
+        _move_origin(root, *job.footprint.box.corner)
     return root
 
 
 def attach(root: Element, pixels: Path, mask: Path | None, boxes: list[Box], prefix: str = "") -> str:
-    """The VRT's text, with the files as the source of these boxes, and empty elsewhere. `prefix` leads to them."""
+    """The VRT's text, which reads `boxes` from the files and is empty elsewhere. `prefix` is their relative folder."""
     layers = [(band, pixels, band.attrib["band"]) for band in root.findall("VRTRasterBand")]
     if mask is not None:
         layers.append((SubElement(SubElement(root, "MaskBand"), "VRTRasterBand", dataType="Byte"), mask, "1"))
@@ -64,6 +68,18 @@ def attach(root: Element, pixels: Path, mask: Path | None, boxes: list[Box], pre
             SubElement(source, "SrcRect", place)
             SubElement(source, "DstRect", place)
     return tostring(root, encoding="unicode")
+
+
+def _restoration_tags(job: Job) -> dict[str, str]:
+    if not job.models:
+        return {}
+    codecs = list(dict.fromkeys(outcome.codec or "" for outcome in outcomes_of(job) if outcome.model))
+    return {
+        MODEL_TAG: "; ".join(model.card.name for model in job.models),
+        "OTO_MODEL_VERSION": "; ".join(str(m.card.provenance.get("version", m.digest)) for m in job.models),
+        "OTO_CODEC": "; ".join(codecs[:16]),
+        "OTO_VERSION": __version__,
+    }
 
 
 def _domains(dataset: DatasetReader, band: int) -> dict[str, dict[str, str]]:

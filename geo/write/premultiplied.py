@@ -19,19 +19,19 @@ def copy_label(source: Raster, result: Path) -> None:
 
     with source.dataset() as dataset:
         name, offset = dataset.files[0], int(dataset.get_tag_item("IFD_OFFSET", "TIFF", bidx=1))
-    with _unheard(), open_bytes(name) as file, tifffile.TiffFile(file) as tiff:
+    with _suppress_logs(), open_bytes(name) as file, tifffile.TiffFile(file) as tiff:
         tiff.filehandle.seek(offset)
         if _PREMULTIPLIED not in tifffile.TiffPage(tiff, 0).extrasamples:
             return
-    with _unheard(), tifffile.TiffFile(result, mode="r+") as tiff:
+    with _suppress_logs(), tifffile.TiffFile(result, mode="r+") as tiff:
         for page in tiff.pages:
             if tag := page.aspage().tags.get("ExtraSamples"):
                 tag.overwrite([_PREMULTIPLIED if kind == _STRAIGHT else kind for kind in tag.value])
 
 
 @contextmanager
-def _unheard() -> Iterator[None]:
-    """tifffile logs what it dislikes in tags that GDAL accepts, and that we do not ask about."""
+def _suppress_logs() -> Iterator[None]:
+    """tifffile logs warnings about unrelated tags, which GDAL accepts."""
     logger, nothing = logging.getLogger("tifffile"), logging.Filter("no logger")
     logger.addFilter(nothing)
     try:

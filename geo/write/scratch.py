@@ -10,41 +10,30 @@ import rasterio
 
 from ..errors import DestinationError
 from ..read.access import no_georeferencing_warning
-from ..run.job import Job
+from ..run.plan import Plan
+
+_LAYOUT = {"tiled": True, "interleave": "pixel", "bigtiff": "yes", "photometric": "minisblack"}
 
 
 class TileFile:
-    """An uncompressed TIFF with one tile for each chunk."""
+    """An uncompressed TIFF with one tile for each chunk. It is created unless it exists."""
 
-    def __init__(self, path: Path, start: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.path, self.start, self.shape, self.dtype = path, start, shape, dtype
-        self.tile_bytes = int(np.prod(shape)) * dtype.itemsize
-
-    @classmethod
-    def open(cls, path: Path, job: Job, count: int, dtype: np.dtype) -> "TileFile":
-        (height, width), (rows, columns) = job.box.shape, job.plan.chunk
-        layout = {"tiled": True, "blockysize": rows, "blockxsize": columns, "interleave": "pixel", "bigtiff": "yes"}
+    def __init__(self, path: Path, plan: Plan, count: int, dtype: np.dtype) -> None:
+        (height, width), (rows, columns), (down, across) = plan.box.shape, plan.chunk, plan.grid
+        self.path, self.shape, self.tile_bytes = path, (rows, columns, count), rows * columns * count * dtype.itemsize
         with no_georeferencing_warning():
             if not path.exists():
                 # GDAL lays the tiles out in order and leaves them as a hole in the file.
-                rasterio.open(
-                    path, "w", "GTiff", width, height, count, dtype=dtype, photometric="minisblack", **layout
-                ).close()
+                tiles = {"blockysize": rows, "blockxsize": columns}
+                rasterio.open(path, "w", "GTiff", width, height, count, dtype=dtype, **_LAYOUT, **tiles).close()
             with rasterio.open(path) as dataset:
-                last_name = f"BLOCK_OFFSET_{job.plan.grid[1] - 1}_{job.plan.grid[0] - 1}"
-                first, last = (
-                    int(dataset.get_tag_item(name, "TIFF", bidx=1) or 0) for name in ("BLOCK_OFFSET_0_0", last_name)
-                )
-        file = cls(path, first, (rows, columns, count), dtype)
-        if (
-            not first
-            or last != first + (len(job.plan) - 1) * file.tile_bytes
-            or path.stat().st_size < last + file.tile_bytes
-        ):
+                names = "BLOCK_OFFSET_0_0", f"BLOCK_OFFSET_{across - 1}_{down - 1}"
+                self.start, last = (int(dataset.get_tag_item(name, "TIFF", bidx=1) or 0) for name in names)
+        end = self.start + len(plan) * self.tile_bytes
+        if not self.start or last + self.tile_bytes != end or path.stat().st_size < end:
             raise DestinationError(
                 f"Cannot make the scratch file {path}; the disk may be full, or limit a file's size."
             )
-        return file
 
     def write(self, index: int, array: np.ndarray) -> memoryview:
         if array.shape != self.shape:

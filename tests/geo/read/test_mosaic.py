@@ -7,7 +7,7 @@ from scenes import CRS, YCBCR, gap, read, scene, vrt, write
 
 from oto_tf import geo
 from oto_tf.geo.read.raster import Raster
-from oto_tf.geo.run.source import RestoredSource
+from oto_tf.geo.run import compositing
 from oto_tf.inference import models
 from oto_tf.metrics import psnr
 
@@ -61,9 +61,9 @@ def test_a_regular_grid_is_pasted_without_gdal_composing_it(tile, tmp_path, monk
     places = [(tile, top, left) for top in (0, 72) for left in (0, 90)]
     mosaic = vrt(tmp_path / "a.vrt", (144, 180), places, band_extra="<NoDataValue>100</NoDataValue>")
     with monkeypatch.context() as patch:
-        patch.setattr(RestoredSource, "_is_tiled_by", lambda *_: False)
+        patch.setattr(compositing, "_is_tiled_by", lambda *_: False)
         composed = restored(mosaic, chunk=112)
-    monkeypatch.setattr(RestoredSource, "_swap", None)
+    monkeypatch.setattr(compositing, "_swap", None)
     assert gap(restored(mosaic, chunk=112), composed) == 0
     np.testing.assert_array_equal(composed == 100, read(mosaic) == 100)
 

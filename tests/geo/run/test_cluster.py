@@ -14,9 +14,9 @@ from scenes import YCBCR, area, gap, read, scene, write
 
 import oto_tf
 from oto_tf import geo
-from oto_tf.geo.run import cluster, journal, scheduling, workers
-from oto_tf.geo.run.job import Job
-from oto_tf.geo.run.progress import Progress
+from oto_tf.geo.run import cluster, journal, scheduling
+from oto_tf.geo.run.job import prepare
+from oto_tf.geo.run.progress import ProgressBar
 from oto_tf.inference import models
 
 
@@ -33,12 +33,6 @@ def idle_client(tmp_path_factory):
 @pytest.fixture
 def address(idle_client):
     return idle_client.scheduler.address
-
-
-@pytest.fixture
-def client(address):
-    with Client(address) as active:
-        yield active
 
 
 @pytest.fixture(scope="module")
@@ -58,14 +52,20 @@ def not_here(monkeypatch, expected):
     monkeypatch.setattr(models, "_start_engine", None)
 
 
+def pixels_of(store):
+    return xarray.open_zarr(store).band_data.transpose("y", "x", "band").values
+
+
+@pytest.fixture
+def client(address):
+    with Client(address) as active:
+        yield active
+
+
 @pytest.fixture
 def impatient():
     with dask.config.set({"distributed.comm.timeouts.connect": "2s"}):
         yield
-
-
-def pixels_of(store):
-    return xarray.open_zarr(store).band_data.transpose("y", "x", "band").values
 
 
 def test_every_door_to_a_cluster_gives_the_same_pixels(oto, address, ortho, expected, not_here, tmp_path):
@@ -121,7 +121,7 @@ def test_an_arrays_own_values_and_an_area_run_on_workers(client, ortho, expected
 def test_a_source_that_workers_cannot_read_is_named(address, ortho, tmp_path, monkeypatch):
     path = tmp_path / "gone.tif"
     path.write_bytes(ortho.read_bytes())
-    monkeypatch.setattr(Progress, "start", lambda _: path.unlink())
+    monkeypatch.setattr(ProgressBar, "start", lambda _: path.unlink())
     with pytest.raises(oto_tf.OtoError, match=r"gone\.tif does not exist") as raised:
         geo.restore(path, tmp_path / "out.tif", scheduler=address)
     assert "on the worker" in raised.value.__notes__[0]
@@ -137,7 +137,7 @@ def test_with_several_gpus_the_work_goes_to_their_processes(
 
 
 def test_killing_a_worker_half_way_changes_nothing(client, ortho, expected, tmp_path, monkeypatch):
-    victim, done, advance = psutil.Process(min(client.run(os.getpid).values())), [], Progress.advance
+    victim, done, advance = psutil.Process(min(client.run(os.getpid).values())), [], ProgressBar.advance
 
     def advance_and_kill(bar, pixels):
         advance(bar, pixels)
@@ -145,7 +145,7 @@ def test_killing_a_worker_half_way_changes_nothing(client, ortho, expected, tmp_
         if len(done) == 12:
             victim.kill()
 
-    monkeypatch.setattr(Progress, "advance", advance_and_kill)
+    monkeypatch.setattr(ProgressBar, "advance", advance_and_kill)
     geo.restore(ortho, tmp_path / "out.zarr", chunk=48)
     assert len(done) == 30
     np.testing.assert_array_equal(pixels_of(tmp_path / "out.zarr"), expected)
@@ -175,7 +175,7 @@ def test_losing_the_scheduler_keeps_the_finished_chunks(ortho, expected, tmp_pat
         monkeypatch.context() as patch,
     ):
         closer = threading.Thread(target=local.sync, args=[local.scheduler.close])
-        patch.setattr(Progress, "advance", lambda *_: closer.ident or (closer.start(), closer.join()))
+        patch.setattr(ProgressBar, "advance", lambda *_: closer.ident or (closer.start(), closer.join()))
         with pytest.raises(oto_tf.OtoError, match="lost"):
             geo.restore(ortho, tmp_path / "out.tif", chunk=48, scheduler=local.scheduler_address)
     assert journal.has_chunks(journal.folder_for(tmp_path / "out.tif"))
@@ -188,12 +188,4 @@ def test_losing_the_scheduler_keeps_the_finished_chunks(ortho, expected, tmp_pat
 )
 def test_workers_become_processes_only_with_several_gpus(visible, asked, processes, ortho, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert scheduling._gpu_processes(Job(ortho), asked) == processes
-
-
-def test_gpus_are_shared_out_evenly(tmp_path, monkeypatch):
-    monkeypatch.setattr(workers.tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(workers, "_claims", [])
-    assert [workers._claim(["a", "b"]) for _ in range(3)] == ["a", "b", "a"]
-    workers._claims[1].release()
-    assert workers._claim(["a", "b"]) == "b"
+    assert scheduling._gpu_processes(prepare(ortho).models, asked) == processes

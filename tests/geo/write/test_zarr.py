@@ -9,8 +9,10 @@ from scenes import CRS, TRANSFORM, YCBCR, area, gap, read, scene, write
 import oto_tf
 from oto_tf import geo
 from oto_tf.geo.run import journal
+from oto_tf.geo.run.chunking import plan_for
+from oto_tf.geo.run.job import prepare
 from oto_tf.geo.run.source import RestoredSource
-from oto_tf.geo.write import zarr as zarr_output
+from oto_tf.geo.write.zarr import FOR_GDAL, STORE, ZarrOutput
 
 POINTS = [GroundControlPoint(row, column, 10 + column, 50 - row) for row, column in ((0, 0), (0, 9), (9, 0))]
 ONE = [1.0] + [0.0] * 19
@@ -91,7 +93,7 @@ def test_gdal_finds_the_whole_map_through_the_stores_vrt(bands, place, tmp_path)
     source = write(tmp_path / "in.tif", scene(40, 50, bands), **place)
     store = geo.restore(source, tmp_path / "out.zarr", chunk=32).destination.rename(tmp_path / "moved.zarr")
     assert xarray.open_zarr(store, consolidated=False).band_data.shape == (bands, 40, 50)
-    with rasterio.open(source) as before, rasterio.open(store / zarr_output.FOR_GDAL) as after:
+    with rasterio.open(source) as before, rasterio.open(store / FOR_GDAL) as after:
         for fact in ("crs", "transform", "rpcs", "colorinterp", "nodata"):
             assert getattr(after, fact) == getattr(before, fact)
         assert [(p.row, p.x) for p in after.gcps[0]] == [(p.row, p.x) for p in before.gcps[0]]
@@ -102,7 +104,7 @@ def test_gdal_finds_the_whole_map_through_the_stores_vrt(bands, place, tmp_path)
 def test_resuming_does_what_is_missing_or_damaged(ortho, tmp_path, monkeypatch):
     store = tmp_path / "out.zarr"
     interrupted(ortho, store, monkeypatch)
-    (journal.folder_for(store) / zarr_output.STORE / "band_data/0/0/1").write_bytes(b"torn")
+    (journal.folder_for(store) / STORE / "band_data/0/0/1").write_bytes(b"torn")
     with pytest.raises(oto_tf.OtoError, match="chunk size has changed"):
         geo.restore(ortho, store, chunk=64, resume=True)
     assert geo.restore(ortho, store, chunk=48, resume=True).resumed == 4
@@ -134,7 +136,7 @@ def test_only_a_store_is_replaced_and_only_when_asked(oto, ortho, tmp_path):
 
 
 def test_a_worker_that_cannot_see_the_store_writes_nothing(ortho, tmp_path):
-    job = geo.job.Job(ortho)
+    job = prepare(ortho)
     with pytest.raises(oto_tf.OtoError, match="cannot see"):
-        zarr_output._Writer(job, tmp_path / "elsewhere/store")(job.box)
+        ZarrOutput(tmp_path / "elsewhere", job, plan_for(job), {}).work(job.footprint.box)
     assert not (tmp_path / "elsewhere").exists()

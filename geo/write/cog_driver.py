@@ -1,4 +1,4 @@
-"""Writing the Cloud Optimized GeoTIFF."""
+"""Calling GDAL's COG driver: its creation options, and the copy of a VRT to a Cloud Optimized GeoTIFF."""
 
 import os
 import threading
@@ -29,7 +29,7 @@ _WRITING = {"COG_TMP_COMPRESSION": "NONE", "GTIFF_DIRECT_IO": "YES"}
 
 
 def creation_options(raster: Raster, wanted: Mapping[str, object], layout: Element) -> dict[str, str]:
-    """The defaults with the user's options over them, tried on a tiny image so that a mistake shows before the work."""
+    """The defaults, overridden by the user's options. Those are tried on a tiny image, to find mistakes early."""
     given = {key.upper(): str(value) for key, value in wanted.items()}
     compress, palette = given.get("COMPRESS", "ZSTD").upper(), ColorInterp.palette in raster.colours
     for key in ("COMPRESS", "OVERVIEW_COMPRESS"):
@@ -93,7 +93,7 @@ def write(vrt: Path, options: Mapping[str, str]) -> Path:
     else:
         # GDAL cannot be interrupted, so it works in a thread that Ctrl-C can leave behind.
         threading.Thread(target=copy, daemon=True).start()
-    # The disk takes the file while GDAL compresses it, so that little is left to wait for at the end.
+    # Syncing while GDAL compresses makes the last sync short.
     while not wait([done], _SYNC_SECONDS).done:
         with suppress(FileNotFoundError):
             _sync(target)

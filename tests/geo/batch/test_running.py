@@ -1,14 +1,13 @@
-"""Many files in one command."""
-
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scenes import YCBCR, gap, read, scene, write
 
 from oto_tf import geo
-from oto_tf.geo import restoring as pipeline
+from oto_tf.geo import restoring
 
 
 @pytest.fixture
@@ -19,6 +18,24 @@ def folder(tmp_path):
         pixels = np.roll(scene(*random.integers(20, 90, 2)), number, axis=0)
         write(folder / f"{number:02}.tif", pixels, **YCBCR | {"jpeg_quality": int(random.integers(20, 90))})
     return folder
+
+
+def test_a_folder_goes_on_past_a_failure_and_lists_it(oto, tmp_path):
+    folder = tmp_path / "in"
+    (folder / "deep").mkdir(parents=True)
+    write(folder / "deep/a.tif", scene(), **YCBCR)
+    write(folder / "b.tif", scene())
+    write(folder / "b.jpg", scene(), driver="JPEG")
+    (folder / "broken.tif").write_text("no")
+    result = oto("restore", folder, folder / "out")
+    assert result.status == 1
+    assert result.err.splitlines()[-1] == f"4 files: 2 restored, 1 unchanged, 1 failed: {folder / 'broken.tif'}"
+    written = sorted(file.relative_to(folder / "out") for file in (folder / "out").rglob("*.*"))
+    assert written == [Path("b.jpg.tif"), Path("b.tif"), Path("deep/a.tif")]
+    (folder / "broken.tif").unlink()
+    assert oto("restore", folder, folder / "out", "--resume") == (0, "", "3 files: 0 restored, 3 done before.\n")
+    assert "is one of the sources" in oto("restore", folder, folder, "--overwrite").err
+    assert "both be written" in oto("restore", folder / "b.tif", folder / "out/b.tif", tmp_path / "other").err
 
 
 def test_files_side_by_side_get_the_pixels_that_each_gets_alone(oto, folder, tmp_path):
@@ -35,20 +52,20 @@ def test_files_side_by_side_get_the_pixels_that_each_gets_alone(oto, folder, tmp
 
 def test_only_files_that_fit_in_a_chunk_share_the_machine(oto, folder, tmp_path, monkeypatch):
     write(folder / "05.tif", scene(200, 200), **YCBCR)
-    alone, restore = [], pipeline.restore
+    alone, restore = [], restoring.restore
 
     def watched(source, target, **options):
         if threading.current_thread() is threading.main_thread():
             alone.append(target.name)
         return restore(source, target, **options)
 
-    monkeypatch.setattr(pipeline, "restore", watched)
+    monkeypatch.setattr(restoring, "restore", watched)
     assert oto("restore", folder, tmp_path / "out", "--chunk", 128).status == 0
     assert alone == ["00.tif", "05.tif"]
 
 
 def test_an_interrupt_starts_no_more_files_and_the_rest_can_be_resumed(oto, folder, tmp_path, monkeypatch):
-    restore = pipeline.restore
+    restore = restoring.restore
 
     def interrupted(source, target, **options):
         if target.name == "02.tif":
@@ -57,7 +74,7 @@ def test_an_interrupt_starts_no_more_files_and_the_rest_can_be_resumed(oto, fold
         return restore(source, target, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(pipeline, "restore", interrupted)
+        patch.setattr(restoring, "restore", interrupted)
         assert oto("restore", folder, tmp_path / "out", "--workers", 2).status == 130
     done = len(list((tmp_path / "out").iterdir()))
     assert done < 12

@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+import rasterio
+from rio_cogeo import cog_validate
+from runs import restored
+from scenes import YCBCR, gap, scene, write
+
+from oto_tf.geo.write.scratch import TileFile
+from oto_tf.inference import models
+
+pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+
+
+def test_a_valid_lossless_cog_with_right_overviews(tmp_path):
+    path = restored(write(tmp_path / "in.tif", scene(520, 1040), **YCBCR))
+    assert cog_validate(path, strict=True, quiet=True) == (True, [], [])
+    with rasterio.open(path) as result, rasterio.open(path, overview_level=0) as overview:
+        assert (result.compression.name, result.photometric, result.overviews(1)) == ("zstd", None, [2, 4])
+        means = result.read().reshape(3, 260, 2, 520, 2).mean(axis=(2, 4))
+        assert gap(overview.read(), means) <= 0.5
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["in.tif", "out.tif"]
+
+
+def test_empty_chunks_reach_neither_the_network_nor_the_disk(tmp_path, monkeypatch):
+    mask = np.zeros((512, 512), bool)
+    mask[:64, :64] = True
+    source = write(tmp_path / "in.tif", scene(512, 512) * mask[..., None], mask=mask, **YCBCR)
+    engine, runs, writes = models.resolve("jpeg-fast").engine(), [], []
+    run, store = engine.run, TileFile.write
+    monkeypatch.setattr(engine, "run", lambda *arguments: runs.append(1) or run(*arguments))
+    monkeypatch.setattr(TileFile, "write", lambda *arguments: writes.append(1) or store(*arguments))
+    restored(source, chunk=128)
+    assert (len(runs), len(writes)) == (1, 2)

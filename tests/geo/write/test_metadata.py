@@ -1,0 +1,61 @@
+import base64
+
+import pytest
+import rasterio
+from PIL import Image, ImageCms
+from rasterio.control import GroundControlPoint
+from rasterio.rpc import RPC
+from runs import restored
+from scenes import CRS, YCBCR, scene, write
+
+pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+
+
+def test_metadata_survives_and_stale_statistics_do_not(tmp_path):
+    rotated = rasterio.Affine(0.4, 0.3, 400_000, 0.3, -0.4, 4_100_000)
+    source = write(tmp_path / "in.tif", scene(64, 64), transform=rotated, **YCBCR)
+    ones, awkward = [1.0] + [0.0] * 19, 'a <b> & "c" = é'
+    with rasterio.open(source, "r+") as raster:
+        raster.update_tags(NOTE=awkward, AREA_OR_POINT="Point", TIFFTAG_COPYRIGHT="Survey")
+        raster.update_tags(ns="OWN", KEY="value")
+        raster.update_tags(2, WAVELENGTH="560", STATISTICS_MEAN="3")
+        raster.scales, raster.offsets, raster.units = (0.5, 1, 2), (1, 0, -1), ("m", "K", "sr")
+        raster.descriptions = ("red", awkward, "blue")
+        raster.rpcs = RPC(1, 2, 3, 4, ones, ones, 5, 6, 7, 8, ones, ones, 9, 10)
+    with rasterio.open(source) as before, rasterio.open(restored(source)) as after:
+        for fact in ("crs", "transform", "scales", "offsets", "units", "descriptions", "rpcs", "colorinterp"):
+            assert getattr(before, fact) == getattr(after, fact)
+        assert after.tags().items() >= before.tags().items()
+        assert (after.tags(ns="OWN"), after.tags(2)) == ({"KEY": "value"}, {"WAVELENGTH": "560"})
+        recorded = [after.tags()[f"OTO_{key}"] for key in ("MODEL", "MODEL_VERSION", "CODEC")]
+        assert recorded == ["jpeg-fast", "1", "jpeg:75,mode=420"]
+
+
+def test_xmp_bit_depth_band_domains_and_a_palettes_transparency_survive(tmp_path):
+    packet = '<?xpacket begin=""?><x:xmpmeta xmlns:x="adobe:ns:meta/" xmlns:drone="d" drone:Yaw="+1.5"/>'
+    Image.fromarray(scene(16, 16)).save(tmp_path / "drone.jpg", xmp=packet.encode())
+    with rasterio.open(restored(tmp_path / "drone.jpg")) as result:
+        assert result.tags(ns="xml:XMP") == {"xml:XMP": packet}
+    with rasterio.open(source := write(tmp_path / "in.tif", scene(16, 16).astype("uint16"), nbits=12), "r+") as raster:
+        raster.update_tags(1, PLAIN="1")
+        raster.update_tags(2, ns="OWN", KEY="value")
+    with rasterio.open(restored(source)) as result:
+        assert (result.tags(1), result.tags(2, ns="OWN")) == ({"PLAIN": "1"}, {"KEY": "value"})
+        assert result.tags()["SOURCE_NBITS"] == "12"
+    Image.fromarray(scene(16, 16)).quantize(4).save(tmp_path / "map.png", transparency=bytes([0, 99, 255, 255]))
+    with rasterio.open(restored(tmp_path / "map.png")) as result:
+        assert [result.colormap(1)[index][3] for index in range(3)] == [0, 99, 255]
+
+
+def test_gcps_and_the_icc_profile_survive(tmp_path):
+    points = [GroundControlPoint(row, column, 10.0 * column, -10.0 * row) for row, column in [(0, 0), (9, 0), (5, 7)]]
+    with rasterio.open(restored(write(tmp_path / "in.tif", scene(), transform=None, gcps=points, **YCBCR))) as result:
+        assert [(p.row, p.col, p.x, p.y) for p in result.gcps[0]] == [(p.row, p.col, p.x, p.y) for p in points]
+        assert result.gcps[1] == CRS
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.fromarray(scene()).save(tmp_path / "photo.jpg", icc_profile=profile)
+    with rasterio.open(restored(tmp_path / "photo.jpg")) as result:
+        assert base64.b64decode(result.tags(ns="COLOR_PROFILE")["SOURCE_ICC_PROFILE"]) == profile
+        assert result.crs is None and result.transform.is_identity
+    with Image.open(restored(tmp_path / "photo.jpg", creation_options={"COMPRESS": "LZW"})) as picture:
+        assert picture.info["icc_profile"] == profile
