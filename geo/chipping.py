@@ -41,7 +41,7 @@ class Chip:
     Attributes:
         number: Its place among the chips, and so its row in `Chips.footprints`.
         pixels: (height, width, bands) in the raster's dtype, without any alpha band.
-        valid: (height, width) booleans: False where the raster is masked, or has ended.
+        valid: (height, width) booleans: False where the raster is masked, and outside it.
         transform: From its (column, row) to the raster's CRS.
     """
 
@@ -96,12 +96,11 @@ def chips(
 
 
 class Chips(Sequence[Chip]):
-    """A sequence of chips, from `geo.chips`. Iterating restores a little ahead, and holds no more than that."""
+    """A sequence of chips, from `geo.chips`. Iterating prefetches a few groups of chips, so memory is bounded."""
 
     def __init__(self, source: RestoredSource, boxes: np.ndarray, size: int | None, table: Any) -> None:
         self.size, self._source, self._boxes, self._table = size, source, boxes, table
-        with source.raster.dataset() as dataset:
-            self.crs, self._transform = dataset.crs, dataset.transform
+        self._transform, self.crs = source.raster.georeferencing()
 
     def __len__(self) -> int:
         return len(self._boxes)
@@ -115,13 +114,13 @@ class Chips(Sequence[Chip]):
             table = None if self._table is None else self._table.iloc[index]
             return Chips(self._source, self._boxes[index], self.size, table)
         number = range(len(self))[index]
-        return self._cut(range(number, number + 1), self._box(number))[0]
+        return self._restore(range(number, number + 1), self._box(number))[0]
 
     def __iter__(self) -> Iterator[Chip]:
         ahead: deque[Future[list[Chip]]] = deque()
         with ThreadPoolExecutor(_GROUPS_AHEAD) as pool:
             for group in self._groups():
-                ahead.append(pool.submit(self._cut, *group))
+                ahead.append(pool.submit(self._restore, *group))
                 if len(ahead) == _GROUPS_AHEAD:
                     yield from ahead.popleft().result()
             for future in ahead:
@@ -188,12 +187,12 @@ class Chips(Sequence[Chip]):
             yield range(start, stop), around
             start = stop
 
-    def _cut(self, numbers: range, around: Box) -> list[Chip]:
+    def _restore(self, numbers: range, around: Box) -> list[Chip]:
         raster = self._source.raster
         inside = around & raster.extent
         image, known = raster.image_of(read_restored(self._source, inside))
         blank = [raster.nodata[band] or 0 for band in raster.image_bands]
-        cut = []
+        restored = []
         for number in numbers:
             box = self._box(number)
             part = box & inside
@@ -202,8 +201,8 @@ class Chips(Sequence[Chip]):
                 pixels[:] = np.array(blank).astype(image.dtype)
             pixels[part.within(box)] = image[part.within(inside)]
             valid[part.within(box)] = True if known is None else known[part.within(inside)].any(axis=2)
-            cut.append(Chip(number, pixels, valid, self._transform @ Affine.translation(box.left, box.top)))
-        return cut
+            restored.append(Chip(number, pixels, valid, self._transform @ Affine.translation(box.left, box.top)))
+        return restored
 
 
 def _grid(raster: Raster, size: int, stride: int, aoi: Any) -> np.ndarray:

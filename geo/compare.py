@@ -13,6 +13,7 @@ from PIL import Image
 
 from oto_tf.metrics.arrays import WINDOW, Scorer, Window, psnr
 
+from .detect.earlier_loss import warn_unless_clean
 from .errors import DestinationError
 from .read.aligned import Source, View, open_views
 from .redaction import redact
@@ -32,8 +33,8 @@ class _Crop:
     scores: list[float]
 
 
-class _Survey:
-    """What one pass over both rasters keeps: small maps, the most-changed crops and totals."""
+class _Differences:
+    """The results of one pass over both rasters: small maps, the most-changed crops and totals."""
 
     def __init__(self, shape: tuple[int, int], bands: int) -> None:
         self.shape = shape
@@ -59,7 +60,7 @@ class _Survey:
         self._crops = heapq.nlargest(_CROPS, self._crops + found)
 
     def crops(self) -> list[Window]:
-        """The most-changed squares, first the most. One at an edge is moved inward to keep its size."""
+        """The most-changed squares, in descending order. One at an edge is moved inward to keep its size."""
 
         def span(start: int, side: int) -> slice:
             return slice(max(min(start, side - _CROP), 0), min(start + _CROP, side))
@@ -113,21 +114,21 @@ def compare(
 
     with open_views(before, after, *([truth] if truth else [])) as views:
         if truth:
-            views[2].warn_unless_clean()
+            warn_unless_clean(views[2].raster)
         if peak is None:
             peak = views[2].peak(*views[:2]) if truth else 1.0
         survey, scores = _scan(views, block, peak)
         difference, overview = survey.maps()
         hottest = float(np.percentile(difference.compressed(), 99.5) or difference.max()) if survey.changed else 1.0
         heat = np.dstack([np.interp(difference, np.linspace(0, hottest, len(_HEAT)), ramp) for ramp in _HEAT.T])
-        old_tags, dtype = views[0].dataset.tags(), views[0].dtype
+        old_tags, dtype = views[0].tags(), views[0].dtype
         templates = jinja2.Environment(
             loader=jinja2.FileSystemLoader(Path(__file__).parent / "assets"), autoescape=True
         )
         text = templates.get_template("compare.html").render(
             names=[view.name for view in views],
             view=views[0],
-            tags={key: redact(value) for key, value in views[1].dataset.tags().items() if old_tags.get(key) != value},
+            tags={key: redact(value) for key, value in views[1].tags().items() if old_tags.get(key) != value},
             survey=survey,
             scores=scores and {title: scores.cells(metric) for metric, title in TITLES.items()},
             crops=[_crop(views, window, peak) for window in survey.crops()],
@@ -140,8 +141,8 @@ def compare(
     return scores
 
 
-def _scan(views: list[View], block: int, peak: float) -> tuple[_Survey, Change | None]:
-    survey = _Survey(views[0].shape, views[0].bands)
+def _scan(views: list[View], block: int, peak: float) -> tuple[_Differences, Change | None]:
+    survey = _Differences(views[0].shape, views[0].bands)
     scorers = [Scorer(views[0].shape, peak, block, origin=views[0].origin) for _ in views[:2]]
     for window in scorers[0].windows():
         before, after, *truths = (view.read(window) for view in views)

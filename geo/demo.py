@@ -1,4 +1,4 @@
-"""The whole job on the bundled sample."""
+"""Compressing, restoring and scoring the bundled sample."""
 
 from importlib.resources import as_file, files
 from pathlib import Path

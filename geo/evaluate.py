@@ -17,6 +17,7 @@ from oto_tf.inference.arrays import restore
 from oto_tf.inference.models import Model, choose
 
 from ..geometry import Box, round_up
+from .detect.earlier_loss import warn_unless_clean
 from .read.aligned import Source, View, open_views
 from .read.folders import find_rasters, name_within
 from .scores import Change
@@ -77,7 +78,7 @@ def evaluate(
     for path in track(find_rasters(data)):
         name = name_within(path, data)
         with open_views(path, bands=bands) as (view,):
-            view.warn_unless_clean()
+            warn_unless_clean(view.raster)
             try:
                 with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
                     images.append(Change(name, *_score_image(view, codec, model, luma, peak)))

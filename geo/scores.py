@@ -47,7 +47,7 @@ class Change:
 
     @property
     def gain(self) -> dict[str, float]:
-        """After less before. An image that was perfect and stayed so gained nothing."""
+        """After minus before; 0 where both are infinite."""
         return {
             key: 0.0 if score == self.before[key] else score - self.before[key] for key, score in self.after.items()
         }

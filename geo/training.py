@@ -2,22 +2,18 @@
 
 import os
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rasterio.errors import NodataShadowWarning
-
 from oto_tf import training
 from oto_tf.codecs import Codec, Unknown, parse
 from oto_tf.errors import ArgumentError
 
-from .read.access import is_vrt, settings
-from .read.handles import cache_of
+from .detect.earlier_loss import earlier_loss
+from .read import handles
 from .read.mosaic import find_regions
-from .read.raster import Raster
 from .read.training_files import CLEAN, DEGRADED, FileImage, clean_images, holds_pairs, paired_images
 
 if TYPE_CHECKING:
@@ -49,7 +45,7 @@ def train(
         >>> train("clean/", "mine.keras", "jpeg", init="jpeg-fast", minutes=10)  # doctest: +SKIP
     """
     folder, log = Path(data), log or partial(print, file=sys.stderr)
-    with cache_of(_CACHE_BYTES), settings(), warnings.catch_warnings(action="ignore", category=NodataShadowWarning):
+    with handles.session(_CACHE_BYTES):
         if codec is not None and parse(codec) != Unknown():
             if holds_pairs(folder):
                 log(f"A codec was given, so only {folder / CLEAN} is used, and {DEGRADED}/ is not.")
@@ -67,13 +63,13 @@ def train(
 
 
 def _without_repeats(images: list[FileImage], log: Callable[[str], None]) -> list[FileImage]:
-    """Leaves out a VRT of files that are there themselves: held-out imagery would be trained on through it."""
-    files = {image.paths[0].resolve() for image in images}
+    """Leaves out a VRT whose sources are also in the data. It would leak validation imagery into training."""
+    files = {Path(image.raster.name).resolve() for image in images}
     kept = []
     for image in images:
-        parts = find_regions(Raster.open(image.paths[0])) if is_vrt(str(image.paths[0])) else []
-        if files & {Path(part.name).resolve() for part in parts} - {image.paths[0].resolve()}:
-            log(f"{image.name} is left out, because it shows files that are used themselves.")
+        parts = {Path(region.name).resolve() for region in find_regions(image.raster)}
+        if files & parts - {Path(image.raster.name).resolve()}:
+            say(f"{image.name} is left out, because it shows files that are used themselves.")
         else:
             kept.append(image)
     return kept
@@ -81,7 +77,7 @@ def _without_repeats(images: list[FileImage], log: Callable[[str], None]) -> lis
 
 def _report_damage(images: Sequence[FileImage], log: Callable[[str], None]) -> None:
     stride = -(-len(images) // _FILES_TO_SEARCH)
-    signs = ((image.name, image.earlier_loss(search_pixels=index % stride == 0)) for index, image in enumerate(images))
+    signs = ((image.name, earlier_loss(image.raster, index % stride == 0)) for index, image in enumerate(images))
     if damaged := [f"{name} ({sign})" for name, sign in signs if sign]:
         named = ", ".join(damaged[:_FILES_TO_NAME]) + ", ..." * (len(damaged) > _FILES_TO_NAME)
         log(

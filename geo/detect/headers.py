@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ _SUBSAMPLINGS: dict[Any, str] = {
 _LOSSY_FORMATS = ("ECW", "MrSID", "AVIF", "HEIF")
 _SAMPLED_BLOCKS, _PIXELS_A_SAMPLE = 8, 2**16
 _NITF_SEARCH = 2**20
+_LOSSY = "stored with loss"
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Detection:
         reason: Why nothing can be restored, as a clause.
         lossless_parts: Tiles that are stored in another way, and pass through.
         is_other_codec: Whether the reason is a lossy codec that only a user's model of pairs could restore.
+        loss: How to report the loss, if the headers prove any. Those of reversible JPEG 2000 cannot.
     """
 
     codec: Codec | None = None
@@ -51,6 +54,10 @@ class Detection:
     reason: str | None = None
     lossless_parts: tuple[Box, ...] = ()
     is_other_codec: bool = False
+    loss: str | None = None
+
+
+_jpeg = partial(Detection, loss="stored as JPEG")
 
 
 def detect(dataset: DatasetReader) -> Detection:
@@ -58,7 +65,7 @@ def detect(dataset: DatasetReader) -> Detection:
     compression = structure.get("COMPRESSION", dataset.driver)
     try:
         if codestream := jpeg2000_header.read_header(dataset):
-            return Detection(codestream.codec, codestream.origin)
+            return Detection(codestream.codec, codestream.origin, loss=None if codestream.reversible else _LOSSY)
     except jpeg2000_header.HeaderError as error:
         raise SourceError(f"{dataset.name}: {error}") from None
     if structure.get("SOURCE_COLOR_SPACE") in ("CMYK", "YCbCrK") and "JPEG" in compression:
@@ -74,7 +81,7 @@ def detect(dataset: DatasetReader) -> Detection:
         if dataset.driver in ("GPKG", "MBTiles") and not is_virtual(dataset.name):
             return _tile_store(dataset)
     except JpegHeaderError as error:
-        return Detection(reason=f"it is JPEG, but {error}")
+        return _jpeg(reason=f"it is JPEG, but {error}")
     if structure.get("COMPRESSION_REVERSIBILITY") == "LOSSY" or dataset.driver in _LOSSY_FORMATS:
         return _no_model("WebP" if compression == "WEBP" else compression)
     if compression.startswith("LERC") and float(structure.get("MAX_Z_ERROR", 0)):
@@ -83,31 +90,31 @@ def detect(dataset: DatasetReader) -> Detection:
 
 
 def _no_model(name: str) -> Detection:
-    return Detection(reason=f"it is lossy {name}, for which there is no model", is_other_codec=True)
+    return _jpeg(reason=f"it is lossy {name}, for which there is no model", is_other_codec=True, loss=_LOSSY)
 
 
 def _from_headers(headers: Sequence[JpegHeader], dataset: DatasetReader) -> Detection:
-    """One codec for a file's streams. Where tables differ it takes the finer steps, which can only do less."""
+    """One codec for a file's streams. Where tables differ it takes the finer steps, which is the cautious choice."""
     first = max(headers, key=lambda header: len(header.sampling))
     headers = [header for header in headers if len(header.sampling) == len(first.sampling)]
     if not all(header.tables for header in headers):
         return Detection(reason="it is lossless JPEG")
     if any(header.sampling != first.sampling for header in headers):
-        return Detection(reason="its JPEG tiles differ in their subsampling")
+        return _jpeg(reason="its JPEG tiles differ in their subsampling")
     for length, block in zip(dataset.shape, dataset.block_shapes[0], strict=True):
         if block % 8 and 1 < block < length:
-            return Detection(reason=f"its JPEG tiles of {block} px do not form one block grid")
+            return _jpeg(reason=f"its JPEG tiles of {block} px do not form one block grid")
     steps = np.min([header.tables for header in headers], axis=0)
     if first.ycbcr:
         luma, *chroma = first.sampling
         ratio = tuple(a / b for a, b in zip(luma, chroma[0], strict=True)) if all(chroma[0]) else None
         if ratio not in _SUBSAMPLINGS or chroma[0] != chroma[1]:
-            return Detection(reason="its JPEG chroma has an unusual subsampling")
-        return Detection(JPEG(mode=_SUBSAMPLINGS[ratio], tables=[steps[0], steps[1:].min(axis=0)], bits=first.bits))
+            return _jpeg(reason="its JPEG chroma has an unusual subsampling")
+        return _jpeg(JPEG(mode=_SUBSAMPLINGS[ratio], tables=[steps[0], steps[1:].min(axis=0)], bits=first.bits))
     if len(set(first.sampling)) > 1:
-        return Detection(reason="its JPEG bands differ in their sampling")
+        return _jpeg(reason="its JPEG bands differ in their sampling")
     mode = "rgb" if set(dataset.colorinterp[:3]) == _RGB else "grey"
-    return Detection(JPEG(mode=mode, tables=steps.min(axis=0), bits=first.bits))
+    return _jpeg(JPEG(mode=mode, tables=steps.min(axis=0), bits=first.bits))
 
 
 def _tiff(dataset: DatasetReader, ycbcr: bool) -> Detection:
@@ -154,5 +161,5 @@ def _tile_store(dataset: DatasetReader) -> Detection:
     found = _from_headers([jpeg_header.parse(io.BytesIO(tile)) for tile in store.jpeg_samples], dataset)
     if isinstance(found.codec, JPEG) and found.codec.mode == "rgb":
         # GDAL repeats a grey tile's one band as red, green and blue.
-        found = Detection(JPEG(mode="grey", tables=found.codec.tables))
+        found = _jpeg(JPEG(mode="grey", tables=found.codec.tables))
     return replace(found, origin=store.origin, lossless_parts=store.other_tiles)

@@ -1,4 +1,4 @@
-"""A file's pixels, stored or restored, as a dask array whose graph is one line until part of it is computed."""
+"""A file's pixels, stored or restored, as a dask array that lists no tasks until part of it is computed."""
 
 import os
 import warnings
@@ -56,7 +56,7 @@ def open(source: str | os.PathLike[str], *, masked: bool = False, chunk: int | N
 
 @dataclass(frozen=True)
 class Pixels:
-    """What dask takes for an array: one value in the graph, so that it travels to each worker once.
+    """An array-like for `dask.array.from_array`. It is one value in the graph, so each worker receives it once.
 
     Attributes:
         raster: The file.
@@ -79,7 +79,7 @@ class Pixels:
 
     @property
     def token(self) -> str:
-        """Starts the name of its dask array. Any operation on that array gives one of another name."""
+        """The prefix of its dask array's name. Any operation on that array changes the name."""
         if self.restored is None:
             return f"oto-open-{tokenize(self.raster.name, self.raster.stamp, self.masked)}"
         return f"oto-restore-{tokenize(identity_of(self.restored), self.masked)}"
@@ -91,19 +91,19 @@ class Pixels:
 
 
 def side_for(model: Model | str) -> int:
-    """The chunk side that suits a model, before any file has said which codec's it will be."""
+    """The chunk side for a model. For a size, the codec is not known yet, so the JPEG model stands in."""
     return chunk_side(choose(model, JPEG()) if isinstance(model, str) else model)
 
 
 def chunk_shape(raster: Raster, box: Box, side: int) -> tuple[int, int]:
-    """Squares, but whole rows of a raster in strips: dask takes chunks in any order, and each decodes its rows."""
+    """Square chunks, or whole rows for a raster in strips, where each square would decode the same rows again."""
     if raster.sequential and raster.shape[1] > side:
         return Plan.cover(box, side, raster.shape[1]).chunk[0], box.shape[1]
     return Plan.cover(box, side, SWATH).chunk
 
 
 def identity_of(source: RestoredSource) -> tuple[Any, ...]:
-    """All that decides a source's pixels, for dask to tell its results from any other's."""
+    """Everything that determines a source's restored pixels, for dask's token."""
     stamps = [(name, stamp_of(name)) for name in dict.fromkeys(region.name for region in source.regions)]
     model = source.model if isinstance(source.model, str) else source.model.digest
     return source.raster.name, source.raster.stamp, repr(stamps), repr(source.codec), model
@@ -144,7 +144,5 @@ def _check_unchanged(raster: Raster) -> None:
 def _read(pixels: Pixels, index: tuple[slice, slice, slice]) -> np.ndarray:
     raster, box = pixels.raster, Box(index[1].start, index[2].start, index[1].stop, index[2].stop)
     block = read_stored(raster, box) if pixels.restored is None else read_restored(pixels.restored, box)
-    values = block.pixels.transpose(2, 0, 1).astype(pixels.dtype, order="C")
-    if pixels.masked and (valid := raster.image_of(block)[1]) is not None:
-        values[raster.image_bands] = np.where(valid.transpose(2, 0, 1), values[raster.image_bands], np.nan)
-    return values
+    values = raster.masked(block).astype(pixels.dtype).filled(np.nan) if pixels.masked else block.pixels
+    return np.array(values.transpose(2, 0, 1), order="C")

@@ -14,14 +14,14 @@ _RESERVED = ("_FillValue", "missing_value", "scale_factor", "add_offset", "grid_
 
 
 def label(data: Any, dataset: DatasetReader) -> xarray.DataArray:
-    """Dresses (band, y, x) data of the dataset's shape in its coordinates, CRS, tags and nodata value."""
+    """Labels (band, y, x) data with the dataset's coordinates, CRS, tags and nodata value."""
     transform, (points, points_crs) = dataset.transform, dataset.gcps
     coords: dict[str, Any] = {"band": list(dataset.indexes)}
     if transform.b == transform.d == 0 and not points:
         coords["y"] = transform.f + transform.e * (np.arange(dataset.height) + 0.5)
         coords["x"] = transform.c + transform.a * (np.arange(dataset.width) + 0.5)
     else:
-        # Map coordinates would take two numbers for every pixel. These let a slice remember its place.
+        # Map coordinates would take two numbers for every pixel. Row and column numbers locate a slice.
         coords |= {"row": ("y", np.arange(dataset.height)), "column": ("x", np.arange(dataset.width))}
     array = xarray.DataArray(data, coords, ("band", "y", "x"), attrs=_attributes(dataset, data.dtype))
     array.name = None

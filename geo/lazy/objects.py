@@ -27,7 +27,7 @@ from .tracing import MismatchError, has_nodata_of, placement_on, trace
 
 _BAND_NAMES = ("band", "bands", "channel", "channels", "rgb", "variable")
 _TIME_NAMES = ("time", "t", "date", "year")
-# With these the result would pass for the file's own pixels.
+# With these keys the result would be mistaken for the file's stored pixels.
 _STALE_ENCODING = ("source", "preferred_chunks")
 
 
@@ -163,7 +163,7 @@ def _has_bands(array: xarray.DataArray) -> bool:
 
 
 def _band_dim(array: xarray.DataArray, spatial: tuple[Hashable, Hashable]) -> Hashable:
-    """Bands are restored together and times apart, so a dimension that could be either is not guessed at."""
+    """Bands are restored together and times apart, so a dimension that could be either is refused."""
     if _has_bands(array):
         return next(name for name in _BAND_NAMES if name in array.dims)
     for dim in array.dims:
@@ -183,14 +183,14 @@ def _imagery(dataset: xarray.Dataset, names: Sequence[Hashable] | None, request:
     if not arrays:
         raise ArgumentError(f"No variable is an image. Received: {list(dataset.data_vars)}")
     banded = [name for name, array in arrays.items() if _has_bands(array)]
-    # Heights and labels come from files too. Their file says to leave them alone, but a given codec would not.
+    # Heights and labels come from files too. Detection leaves them as they are, but a given codec would not.
     if request.codec:
         return banded or list(arrays)
     return [name for name, array in arrays.items() if name in banded or "source" in array.encoding] or list(arrays)
 
 
 def _like(array: xarray.DataArray, data: dask.array.Array) -> xarray.DataArray:
-    """A new array, and so one without rioxarray's link to the file, whose JPEG profile `to_raster` would copy."""
+    """A copy with new data and no link to the file, whose JPEG profile rioxarray's `to_raster` would reuse."""
     result = array.copy(deep=False, data=data)
     result.encoding = _fresh(array.encoding)
     return result

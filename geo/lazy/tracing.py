@@ -1,7 +1,7 @@
 """Tracing an array back to a window of its source file, and restoring it from there.
 
 The file has what a slice lacks: the pixels around it, the other bands, and each tile's own tables. Every value is
-compared with the file's before it is replaced, so that nobody gets the file's pixels in place of their own.
+compared with the file's before it is replaced, so an edited array is refused and never overwritten.
 """
 
 from dataclasses import dataclass, replace
@@ -40,10 +40,10 @@ class Placement:
     """Where an array lies in a file.
 
     Attributes:
-        box: Its pixels there.
-        steps: For its rows and its columns, 1, or -1 where it runs against the file.
+        box: Its window in the file.
+        steps: For its rows and its columns, 1, or -1 where it is reversed.
         bands: The file's band, from 0, for each of its own.
-        fill: What marks a pixel that the user has clipped away, besides NaN.
+        fill: The value, besides NaN, of a pixel that the user has clipped away.
         nodata: Whether `fill` is the array's nodata value.
     """
 
@@ -57,7 +57,7 @@ class Placement:
         return (self.box, self.steps, self.bands) == (raster.extent, (1, 1), (*range(raster.count),))
 
     def upright(self, data: Any) -> Any:
-        """The data turned to run with the file, or back again."""
+        """Flips the data into the file's direction, or back again."""
         return data if self.steps == (1, 1) else data[..., :: self.steps[0], :: self.steps[1]]
 
     def lazy_data(self, image: xarray.DataArray, chunks: tuple[Any, ...]) -> dask.array.Array:
@@ -76,7 +76,9 @@ class Placement:
         data = data.rechunk((*chunks[:-2], *spans))
         starts = tuple(np.cumsum((first, *own)) for first, own in zip(self.box.corner, data.chunks[-2:], strict=True))
         token = tokenize(identity_of(source), repr(self), data.name)
-        shared = dask.delayed(_Swap(source.narrowed(self.box), self, starts), f"oto-source-{token}", traverse=False)
+        shared = dask.delayed(
+            _SharedInputs(source.narrowed(self.box), self, starts), f"oto-source-{token}", traverse=False
+        )
         restored = dask.array.map_blocks(_restore_chunk, data, shared, name=f"oto-restore-{token}", meta=data._meta)
         return self.upright(restored)
 
@@ -105,8 +107,7 @@ def _nodata(image: xarray.DataArray) -> float | None:
 
 def placement_on(raster: Raster, image: xarray.DataArray) -> Placement | None:
     """The window that the array's coordinates name; None unless they are those of adjacent pixels of the file."""
-    with raster.dataset() as dataset:
-        transform = dataset.transform
+    transform, _ = raster.georeferencing()
     y, x = image.dims[-2:]
     if {"row", "column"} <= set(image.coords):
         rows, columns = image["row"].to_numpy(), image["column"].to_numpy()
@@ -161,17 +162,17 @@ def _bands(raster: Raster, fits: np.ndarray, hints: Any) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class _Swap:
-    """What all chunks need, as one value of the graph. `starts` are the chunks' rows and columns in the file."""
+class _SharedInputs:
+    """The inputs of all chunks, as one value of the graph. `starts` are the chunks' rows and columns in the file."""
 
     source: RestoredSource
     place: Placement
     starts: tuple[np.ndarray, ...]
 
 
-def _restore_chunk(values: np.ndarray, swap: _Swap, block_id: tuple[int, ...] = ()) -> np.ndarray:
-    source, raster, place = swap.source, swap.source.raster, swap.place
-    corner = (int(starts[index]) for starts, index in zip(swap.starts, block_id[-2:], strict=True))
+def _restore_chunk(values: np.ndarray, inputs: _SharedInputs, block_id: tuple[int, ...] = ()) -> np.ndarray:
+    source, raster, place = inputs.source, inputs.source.raster, inputs.place
+    corner = (int(starts[index]) for starts, index in zip(inputs.starts, block_id[-2:], strict=True))
     box = Box.of_shape(values.shape[-2:]).moved(*corner)
     pixels, bands = read_stored(raster, box).pixels, place.bands
     same, edited = place.differences(values, pixels[..., bands].transpose(2, 0, 1))

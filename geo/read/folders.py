@@ -7,7 +7,7 @@ from pathlib import Path
 from ..errors import NotARasterError, SourceError
 from .access import open_raster
 
-# These count without being opened, so that a damaged one is reported by its reader and not passed over.
+# These count as rasters without being opened, so that a damaged one is reported and not skipped.
 _RASTERS = {".bmp", ".j2k", ".jp2", ".jpeg", ".jpg", ".ntf", ".png", ".tif", ".tiff", ".vrt", ".webp"}
 # GDAL would open these, but they are parts of another raster, tables or documents.
 _SIDECARS = {".aux", ".csv", ".hdr", ".json", ".msk", ".ovr", ".pdf", ".rrd", ".txt", ".xml"}
@@ -30,7 +30,7 @@ def find_rasters(path: str | os.PathLike[str]) -> list[Path]:
 
 
 def name_within(file: Path, root: str | os.PathLike[str]) -> str:
-    """What a report calls a file that `find_rasters(root)` gave."""
+    """The name to report for a file from `find_rasters(root)`."""
     return file.name if file == Path(root) else file.relative_to(root).as_posix()
 
 
@@ -59,5 +59,5 @@ def _is_raster(file: Path) -> bool:
     except NotARasterError:
         return False
     except SourceError:
-        # A driver knows it but cannot open it, and its reader will say so.
+        # A driver recognises it but cannot open it. Reading it will report the error.
         return True

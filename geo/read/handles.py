@@ -65,6 +65,17 @@ def forget_all() -> None:
 
 
 @contextmanager
+def session(cache_size: int) -> Iterator[None]:
+    """A task that must see files as they are now, and that leaves none open."""
+    forget_all()
+    try:
+        with cache_of(cache_size):
+            yield
+    finally:
+        forget_all()
+
+
+@contextmanager
 def cache_of(size: int) -> Iterator[None]:
     """Limits GDAL's block cache, by default 5% of the memory, to the largest size that any thread now asks for."""
     if "GDAL_CACHEMAX" in os.environ:

@@ -1,4 +1,4 @@
-"""Reading a .jpg or .png in any order. Its decoder starts again from the top for every step back."""
+"""Random access to a .jpg or .png, whose decoder restarts from the top on every backward read."""
 
 import tempfile
 import threading
@@ -22,11 +22,11 @@ def in_any_order(raster: Raster) -> Raster:
     """The raster, such that reading it takes linear time whatever the order of the boxes."""
     if raster.driver not in _TOP_DOWN_DRIVERS or raster.extent.area * raster.pixel_bytes < _SMALLEST_BYTES:
         return raster
-    return _Rewindable(**vars(raster))
+    return _RandomAccessRaster(**vars(raster))
 
 
 @dataclass(frozen=True, repr=False)
-class _Rewindable(Raster):
+class _RandomAccessRaster(Raster):
     @property
     def sequential(self) -> bool:
         return False
@@ -43,7 +43,7 @@ class _Rewindable(Raster):
 
 
 class _DecodedRows:
-    """The rows that have been decoded so far, in a temporary file that has no name and goes with the process."""
+    """The rows that have been decoded so far, in an unnamed temporary file."""
 
     def __init__(self, raster: Raster) -> None:
         self.raster, self.bottom = raster, 0
@@ -74,11 +74,11 @@ class _DecodedRows:
         self._file.seek((row * self.raster.shape[1] + column) * self._pixel.itemsize)
 
 
-# Rows stay while an array uses them, however many images are read in turn.
+# Decoded rows are kept as long as an array refers to their raster.
 _decoded: WeakKeyDictionary[Raster, _DecodedRows] = WeakKeyDictionary()
 
 
 @lru_cache(maxsize=4)
 def _kept_alive(raster: Raster) -> Raster:
-    """The last few stay longer, because a worker drops its copy of an array after each computation."""
+    """Keeps the last few rasters' rows, because a worker drops its copy of an array after each computation."""
     return raster

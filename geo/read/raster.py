@@ -1,4 +1,4 @@
-"""A source raster: its facts, and its pixels with their masks."""
+"""A source raster: its properties, and its pixels with their masks."""
 
 import os
 from collections.abc import Hashable
@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from affine import Affine
+from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.io import DatasetReader
 
@@ -20,7 +22,7 @@ from .access import GDAL_ERRORS, cause_of, gdal_name, likely_faults
 from .truncation import check_whole
 
 SWATH = 4096
-"""Tiled rasters are worked through in columns this wide, so that the cache does not grow with their width."""
+"""Tiled rasters are processed in columns this wide, so that the cache does not grow with their width."""
 BITS_TAG = "SOURCE_NBITS"
 """Records that the samples use fewer bits than their data type has."""
 _MIN_CACHE, _WIDE_CACHE, _MAX_CACHE = 64 * 2**20, 192 * 2**20, 4 * 2**30
@@ -39,7 +41,7 @@ class Raster:
     """A picklable description of a raster. It holds no open file.
 
     Attributes:
-        name: What GDAL opens. It may hold a secret: print `label`.
+        name: The name that GDAL opens. It may hold a secret, so messages use `label`.
         stamp: Changes when a local file does.
         shape: Height and width.
         dtype: The data type of all bands.
@@ -48,7 +50,7 @@ class Raster:
         has_mask: Whether it has a mask other than its alpha band and its nodata values.
         block_shape: The unit in which it is decoded.
         driver: GDAL's name for its format.
-        in_mosaic: Whether a VRT shows it, so that its own georeferencing is not read.
+        in_mosaic: Whether it is opened as a source of a VRT, without its own georeferencing.
     """
 
     name: str
@@ -72,8 +74,8 @@ class Raster:
             plain = ([MaskFlags.all_valid], [MaskFlags.nodata], [MaskFlags.per_dataset, MaskFlags.alpha])
             has_mask = any(list(flags) not in plain for flags in dataset.mask_flag_enums)
             dtype = np.dtype("complex64" if dataset.dtypes[0] == "complex_int16" else dataset.dtypes[0])
-            facts = dataset.shape, dtype, dataset.colorinterp, dataset.nodatavals, has_mask, dataset.block_shapes[0]
-            return cls(name, stamp, *facts, dataset.driver, in_mosaic)
+            layout = dataset.shape, dtype, dataset.colorinterp, dataset.nodatavals, has_mask, dataset.block_shapes[0]
+            return cls(name, stamp, *layout, dataset.driver, in_mosaic)
 
     def __repr__(self) -> str:
         return f"Raster({self.label!r})"
@@ -114,7 +116,7 @@ class Raster:
 
     @property
     def swath(self) -> int:
-        """The width of the columns in which it is best worked through. Blocks at their sides are decoded twice."""
+        """The width of the columns in which to process it. Blocks on their edges are decoded twice."""
         height, width = self.block_shape
         if self.sequential:
             return max(self.shape[1], SWATH)
@@ -132,6 +134,10 @@ class Raster:
     def dataset(self) -> AbstractContextManager[DatasetReader]:
         """The open dataset, for this thread alone while the context lasts."""
         return handles.borrow(self.name, self.stamp, self.in_mosaic)
+
+    def georeferencing(self) -> tuple[Affine, CRS | None]:
+        with self.dataset() as dataset:
+            return dataset.transform, dataset.crs
 
     def read(self, box: Box) -> Block:
         window = (box.top, box.bottom), (box.left, box.right)
@@ -166,6 +172,14 @@ class Raster:
                 valid = test if valid is None else valid & test
         return image, valid
 
+    def masked(self, block: Block) -> np.ma.MaskedArray:
+        """All bands of a block, with the image bands masked where they are not valid."""
+        if (valid := self.image_of(block)[1]) is None:
+            return np.ma.array(block.pixels)
+        mask = np.zeros(block.pixels.shape, bool)
+        mask[..., self.image_bands] = ~valid
+        return np.ma.array(block.pixels, mask=mask)
+
     def is_nodata(self, pixels: np.ndarray, bands: list[int]) -> np.ndarray | None:
         """Where these bands' pixels equal their nodata values; None if they have none."""
         values = [self.nodata[band] for band in bands]
@@ -177,7 +191,7 @@ class Raster:
 
 
 def stamp_of(name: str) -> Hashable:
-    """What tells one version of a local file from the next; None for any other source."""
+    """A local file's size and modification time; None for any other source."""
     try:
         status = Path(name).stat()
     except OSError:

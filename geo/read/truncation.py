@@ -1,4 +1,4 @@
-"""Formats in which GDAL takes the missing end of a file for zeros, where others report it."""
+"""Detecting truncation in the formats where GDAL reads the missing bytes as zeros."""
 
 import io
 

@@ -45,8 +45,7 @@ def read_features(given: Any, label: str, columns: list[str] | None = None) -> g
 
 def in_pixels(geometries: geopandas.GeoSeries, raster: Raster, label: str, cut: bool = False) -> geopandas.GeoSeries:
     """The geometries with x in columns and y in rows. `cut` is for polygons that may reach far past the raster."""
-    with raster.dataset() as dataset:
-        crs, transform = dataset.crs, dataset.transform
+    transform, crs = raster.georeferencing()
     if geometries.crs is None:
         raise AreaError(f"{label} has no CRS. Give it one, with a .prj file or set_crs().")
     if crs is None:
