@@ -17,6 +17,7 @@ from affine import Affine
 from oto_tf.backend import start_quietly
 from oto_tf.codecs import Codec
 from oto_tf.errors import ArgumentError
+from oto_tf.inference.models import ModelLike
 
 from ..geometry import Box
 from .errors import AreaError
@@ -58,7 +59,7 @@ def chips(
     stride: int | None = None,
     aoi: Any = None,
     features: Any = None,
-    model: Any = "fast",
+    model: ModelLike = "fast",
     codec: Codec | str | None = None,
 ) -> "Chips":
     """Chips of a raster, restored as they are asked for. Each has the pixels that `geo.restore` gives there.

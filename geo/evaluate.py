@@ -7,14 +7,13 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from oto_tf import codecs, metrics
 from oto_tf.errors import ArgumentError
 from oto_tf.inference.arrays import restore
-from oto_tf.inference.models import Model, choose
+from oto_tf.inference.models import Model, ModelLike, choose
 
 from ..geometry import Box, round_up
 from .detect.earlier_loss import warn_unless_clean
@@ -51,7 +50,7 @@ class Evaluation:
 def evaluate(
     data: Source,
     codec: str | codecs.Codec,
-    model: Any = "fast",
+    model: ModelLike = "fast",
     *,
     luma: bool = False,
     bands: Sequence[int] | None = None,
@@ -92,7 +91,7 @@ def evaluate(
 def _score_image(
     view: View, codec: codecs.Codec, model: Model, luma: bool, peak: float | None
 ) -> list[dict[str, float]]:
-    block = codec.block if isinstance(codec, codecs.SPIHT) else None
+    block = codec.metric_block
     peak = view.peak() if peak is None else peak
     scorers = [metrics.Scorer(view.shape, peak, block or 8, ssim_block=block if luma else None) for _ in range(2)]
     extent, margin = Box.of_shape(view.shape), round_up(model.card.halo + _CONTEXT, max(_CONTEXT, codec.grid))

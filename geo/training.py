@@ -69,7 +69,7 @@ def _without_repeats(images: list[FileImage], log: Callable[[str], None]) -> lis
     for image in images:
         parts = {Path(region.name).resolve() for region in find_regions(image.raster)}
         if files & parts - {Path(image.raster.name).resolve()}:
-            say(f"{image.name} is left out, because it shows files that are used themselves.")
+            log(f"{image.name} is left out, because it shows files that are used themselves.")
         else:
             kept.append(image)
     return kept

@@ -8,7 +8,7 @@ import numpy as np
 
 from oto_tf.codecs.jpeg_forensics import find_jpeg
 from oto_tf.codecs.jpeg_search import HIGHEST_QUALITY, SAMPLE_GRID
-from oto_tf.inference.prepare import Sample, whole_samples
+from oto_tf.inference.prepare import ImageInfo, Sample, whole_samples
 
 from ...geometry import Point, sample_boxes
 from ..read.raster import Raster
@@ -24,6 +24,10 @@ def detect_in_pixels(raster: Raster, highest_quality: int = HIGHEST_QUALITY, lim
     if not found or (quality := found[0].quality or 0) > highest_quality:
         return Detection()
     return Detection(*found, loss=f"once JPEG of quality {quality}")
+
+
+def image_info(raster: Raster, origin: Point, from_header: bool = False) -> ImageInfo:
+    return ImageInfo(raster.extent, len(raster.image_bands), raster.dtype, raster.may_be_masked, origin, from_header)
 
 
 def sample_windows(raster: Raster, grid: int, origin: Point) -> Iterator[Sample]:

@@ -1,13 +1,14 @@
-"""The `.oto` accessor. It is imported the moment xarray is, so it imports the rest only when it is used."""
+"""The `.oto` accessor. It is imported with xarray, so it defers its own imports until it is used."""
 
 import os
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import xarray
 
 if TYPE_CHECKING:
     from oto_tf.codecs import Codec
+    from oto_tf.inference.models import ModelLike
 
 
 @xarray.register_dataarray_accessor("oto")
@@ -19,7 +20,7 @@ class ArrayAccessor:
 
     def restore(
         self,
-        model: Any = "fast",
+        model: "ModelLike" = "fast",
         *,
         codec: "Codec | str | None" = None,
         source: str | os.PathLike[str] | None = None,
@@ -54,7 +55,7 @@ class DatasetAccessor:
 
     def restore(
         self,
-        model: Any = "fast",
+        model: "ModelLike" = "fast",
         *,
         codec: "Codec | str | None" = None,
         source: str | os.PathLike[str] | None = None,

@@ -11,7 +11,7 @@ from rioxarray.exceptions import MissingSpatialDimensionError
 
 from oto_tf.codecs import Codec, parse
 from oto_tf.errors import ArgumentError
-from oto_tf.inference.models import Model, resolve
+from oto_tf.inference.models import Model, ModelLike, resolve
 
 from ...geometry import Box
 from ..errors import SourceError
@@ -41,7 +41,7 @@ class Request:
     side: int
 
     @classmethod
-    def of(cls, model: Any, codec: Codec | str | None, source: Any, chunk: int | None) -> "Request":
+    def of(cls, model: ModelLike, codec: Codec | str | None, source: Any, chunk: int | None) -> "Request":
         chosen = resolve(model)
         side = side_for(chosen) if chunk is None else chunk
         Plan.cover(Box(0, 0, 1, 1), side, SWATH)  # Refuses a bad side before dask sees it.

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import dask
@@ -11,16 +12,14 @@ import xarray
 from dask.base import tokenize
 from rasterio.enums import ColorInterp
 
-from oto_tf.codecs import JPEG, Codec
-from oto_tf.codecs.jpeg_forensics import find_jpeg
-from oto_tf.codecs.jpeg_search import SAMPLE_GRID
-from oto_tf.inference.applicability import why_inapplicable
+from oto_tf.codecs import Codec
 from oto_tf.inference.models import Model, choose
-from oto_tf.inference.prepare import whole_samples
+from oto_tf.inference.prepare import prepare
 from oto_tf.inference.restoration import Restoration
 
-from ...geometry import Box, Point, sample_boxes
-from ..detect.decision import Decision
+from ...geometry import Box, Point
+from ..detect.decision import FileDecision
+from ..detect.pixels import image_info
 from ..read.raster import SWATH, Block, Raster
 from ..run import workers
 from ..run.blocks import restore_file
@@ -47,7 +46,7 @@ def restore(
     place = place or Placement(raster.extent.moved(*_corner(image)))
     origin = -place.box.top, -place.box.left
     unmeasured = Restoration(codec, choose(model, codec), raster.extent, origin, raster.may_be_masked)
-    # Enough for any origin, since the pixels may yet show another.
+    # The overlap must suit any origin, because the grid is only found when the graph runs.
     alignment = unmeasured.model.card.alignment
     far = Box(0, 0, alignment, alignment).moved(2**20 * alignment, 2**20 * alignment)
     depth = far.top - replace(unmeasured, extent=far.grown(far.top), origin=(0, 0)).context(far).top + alignment
@@ -79,7 +78,7 @@ def _corner(image: xarray.DataArray) -> Point:
 
 
 def _spans(length: int, side: int, least: int) -> tuple[int, ...]:
-    """Chunk lengths along one axis. A last one too short to lend a halo joins its neighbour."""
+    """Chunk lengths along one axis. A last one that is shorter than the overlap joins its neighbour."""
     whole, rest = divmod(length, side)
     if not whole or rest >= least:
         return (side,) * whole + (rest,)
@@ -88,53 +87,37 @@ def _spans(length: int, side: int, least: int) -> tuple[int, ...]:
 
 def _restore_plane(data: dask.array.Array, raster: _InMemory, unmeasured: Restoration, depth: int) -> dask.array.Array:
     codec = unmeasured.codec
-    if isinstance(codec, JPEG) and codec.bits == 8:
-        boxes = sample_boxes(raster.extent, SAMPLE_GRID)
-        boxes = boxes[:: 5 if len(boxes) > 4 else 1]
-    else:
-        boxes = sample_boxes(raster.extent, codec.grid, unmeasured.origin)
+    boxes = image_info(raster, unmeasured.origin).sample_boxes(codec)
+    if codec.is_measured and len(boxes) > 4:
+        boxes = boxes[::5]  # Only the block grid is left to find, and a few windows show it.
     token = tokenize(data.name, repr(codec), unmeasured.model.digest, unmeasured.origin, raster.nodata, raster.colours)
     windows = [data[:, *box.within(raster.extent)] for box in boxes]
-    shared = dask.delayed(_Examiner(raster, unmeasured), f"oto-examiner-{token}", traverse=False)
-    decision = dask.delayed(_Examiner.examine)(shared, windows, dask_key_name=f"oto-examine-{token}")
+    decide = dask.delayed(partial(_decide, raster, unmeasured), f"oto-decider-{token}")
+    decision = decide(windows, dask_key_name=f"oto-decide-{token}")
     depths = {axis: depth * (data.numblocks[axis] > 1) for axis in (1, 2)}
     overlapping = dask.array.overlap.overlap(data, {0: 0, **depths}, "none", allow_rechunk=False)
     edges = tuple(np.cumsum((0, *spans)) for spans in data.chunks[1:])
-    work = _Cutter(raster, edges, depth).restore
+    work = _ChunkRestorer(raster, edges, depth).restore
     return dask.array.map_blocks(
         work, overlapping, decision, name=f"oto-restore-{token}", chunks=data.chunks, meta=data._meta
     )
 
 
-class _Examiner:
-    def __init__(self, raster: _InMemory, unmeasured: Restoration) -> None:
-        self.raster, self.unmeasured = raster, unmeasured
-
-    def examine(self, windows: list[np.ndarray]) -> Decision:
-        """Measures the codec once for all chunks. Where JPEG's blocks show in the pixels, they settle the grid."""
-        codec, origin = self.unmeasured.codec, self.unmeasured.origin
-        samples = whole_samples([self.raster.image_of(Block(window.transpose(1, 2, 0), None)) for window in windows])
-        for sample in samples:
-            codec.check_values(sample)
-        if isinstance(codec, JPEG) and codec.bits == 8:
-            if found := find_jpeg([np.rint(sample).astype("uint8") for sample in samples]):
-                row, column = (a + (b - a) % codec.grid for a, b in zip(origin, found[1], strict=True))
-                origin = row, column
-        else:
-            codec = codec.measure(samples)
-        card, bands = self.unmeasured.model.card, len(self.raster.image_bands)
-        if reason := why_inapplicable(card, codec, bands, self.raster.dtype):
-            warnings.warn(f"The array was left as it is, because {reason}.", stacklevel=1)
-            return Decision(codec, "given", reason=reason)
-        return Decision(codec, "given", replace(self.unmeasured, codec=codec, origin=origin))
+def _decide(raster: _InMemory, unmeasured: Restoration, windows: list[np.ndarray]) -> FileDecision:
+    """Prepares the restoration once for all chunks."""
+    samples = (raster.image_of(Block(window.transpose(1, 2, 0), None)) for window in windows)
+    decision = prepare(unmeasured.codec, unmeasured.model, samples, image_info(raster, unmeasured.origin))
+    if decision.reason:
+        warnings.warn(f"The array was left as it is, because {decision.reason}.", stacklevel=1)
+    return FileDecision(**vars(decision), basis="given")
 
 
-class _Cutter:
+class _ChunkRestorer:
     def __init__(self, raster: _InMemory, edges: tuple[np.ndarray, ...], depth: int) -> None:
         self.raster, self.edges, self.depth = raster, edges, depth
 
-    def restore(self, values: np.ndarray, decision: Decision, block_id: tuple[int, ...] = ()) -> np.ndarray:
-        """One chunk, given with its halo."""
+    def restore(self, values: np.ndarray, decision: FileDecision, block_id: tuple[int, ...] = ()) -> np.ndarray:
+        """Restores one chunk, given with its halo."""
         workers.prepare()
         (top, bottom), (left, right) = (
             edges[i : i + 2].tolist() for edges, i in zip(self.edges, block_id[1:], strict=True)

@@ -7,16 +7,16 @@ import numpy as np
 from oto_tf.inference.restoration import Restoration, as_index
 
 from ...geometry import Box
-from ..detect.decision import Decision
+from ..detect.decision import FileDecision
 from ..read.raster import Block, Raster
 
 
-def restore_file(raster: Raster, decision: Decision, box: Box) -> tuple[Block, Block]:
+def restore_file(raster: Raster, decision: FileDecision, box: Box) -> tuple[Block, Block]:
     """A box of one file, as stored and as restored."""
     return restore_files([(raster, decision, box)])[0]
 
 
-def restore_files(parts: Sequence[tuple[Raster, Decision, Box]]) -> list[tuple[Block, Block]]:
+def restore_files(parts: Sequence[tuple[Raster, FileDecision, Box]]) -> list[tuple[Block, Block]]:
     """Boxes of several files. Those with the same restoration and shape go through the model as one batch."""
     stored: list[Block] = []
     images: dict[int, np.ndarray] = {}
@@ -40,7 +40,7 @@ def restore_files(parts: Sequence[tuple[Raster, Decision, Box]]) -> list[tuple[B
     ]
 
 
-def _with_image(stored: Block, pixels: np.ndarray, raster: Raster, decision: Decision, box: Box) -> Block:
+def _with_image(stored: Block, pixels: np.ndarray, raster: Raster, decision: FileDecision, box: Box) -> Block:
     """The stored block with its image bands replaced by `pixels`, except in lossless parts and at nodata."""
     if raster.alpha_bands:
         image, pixels = pixels, stored.pixels.copy()

@@ -7,7 +7,7 @@ import numpy as np
 from oto_tf.inference.restoration import as_index
 
 from ...geometry import Box
-from ..detect.decision import Decision
+from ..detect.decision import FileDecision
 from ..read.mosaic import Region
 from ..read.raster import Block, Raster
 from .blocks import off_nodata, restore_file, restore_files
@@ -18,7 +18,7 @@ class Layer(NamedTuple):
 
     region: Region
     file: Raster
-    decision: Decision
+    decision: FileDecision
 
 
 def composite(raster: Raster, box: Box, layers: list[Layer]) -> Block:

@@ -9,7 +9,7 @@ from oto_tf.codecs import Codec
 from oto_tf.inference.models import Model, ModelLike
 
 from ...geometry import Box
-from ..detect.decision import Decision
+from ..detect.decision import FileDecision
 from ..errors import SourceError
 from ..read import handles
 from ..read.access import settings
@@ -25,7 +25,7 @@ class Job:
 
     source: RestoredSource
     footprint: Footprint
-    decisions: dict[Region, Decision]
+    decisions: dict[Region, FileDecision]
 
     @property
     def raster(self) -> Raster:

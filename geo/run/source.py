@@ -11,7 +11,7 @@ from oto_tf.codecs import Codec, parse
 from oto_tf.inference.models import Model, ModelLike, resolve
 
 from ...geometry import Box
-from ..detect.decision import Decision, examine
+from ..detect.decision import FileDecision, examine
 from ..read import handles
 from ..read.mosaic import RESAMPLED, Region, find_regions
 from ..read.raster import Block, Raster
@@ -35,7 +35,7 @@ class RestoredSource:
     codec: Codec | None
     model: Model | str
     _files: dict[Region, Raster] = field(default_factory=dict, compare=False, repr=False)
-    _decisions: dict[Raster, Decision] = field(default_factory=dict, compare=False, repr=False)
+    _decisions: dict[Raster, FileDecision] = field(default_factory=dict, compare=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The caches are pickled too. They are copied first, because other threads may be adding to them.
@@ -65,9 +65,9 @@ class RestoredSource:
             self._files[region] = file if region.nodata is None else replace(file, nodata=(region.nodata,) * file.count)
         return self._files[region]
 
-    def decision(self, region: Region) -> Decision:
+    def decision(self, region: Region) -> FileDecision:
         if not region.copied:
-            return Decision(reason=RESAMPLED)
+            return FileDecision(reason=RESAMPLED)
         if (file := self.file_of(region)) not in self._decisions:
             self._decisions[file] = examine(file, self.codec, self.model)
         return self._decisions[file]

@@ -77,6 +77,11 @@ class Codec(ABC):
         """Sample windows start on a multiple of this."""
         return self.grid
 
+    @property
+    def metric_block(self) -> int | None:
+        """The block size at which the paper scores this codec, if it is not the metrics' default."""
+        return None
+
     def find_origin(self, samples: Sequence[np.ndarray]) -> Point:
         """Where the first whole block starts in decoded windows; their corner, unless the pixels show otherwise."""
         return 0, 0

@@ -58,6 +58,10 @@ class SPIHT(Codec):
     def grid(self) -> int:
         return self.block
 
+    @property
+    def metric_block(self) -> int:
+        return self.block
+
     def __str__(self) -> str:
         level = "" if self.ratio is None else f":{self.ratio:.15g}"
         return f"spiht{level},block={self.block}"
