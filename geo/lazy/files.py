@@ -144,5 +144,5 @@ def _check_unchanged(raster: Raster) -> None:
 def _read(pixels: Pixels, index: tuple[slice, slice, slice]) -> np.ndarray:
     raster, box = pixels.raster, Box(index[1].start, index[2].start, index[1].stop, index[2].stop)
     block = read_stored(raster, box) if pixels.restored is None else read_restored(pixels.restored, box)
-    values = raster.masked(block).astype(pixels.dtype).filled(np.nan) if pixels.masked else block.pixels
+    values = np.ma.filled(raster.masked(block).astype(pixels.dtype), np.nan) if pixels.masked else block.pixels
     return np.array(values.transpose(2, 0, 1), order="C")

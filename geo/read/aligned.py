@@ -9,7 +9,7 @@ from pathlib import PurePath
 import numpy as np
 from rasterio.enums import ColorInterp
 
-from oto_tf.metrics import Window, default_peak
+from oto_tf.metrics.arrays import Window, default_peak
 
 from ...geometry import Box, Point
 from ..errors import SourceError

@@ -18,7 +18,7 @@ _ROWS = 256
 _OPENING = threading.Lock()
 
 
-def in_any_order(raster: Raster) -> Raster:
+def with_random_access(raster: Raster) -> Raster:
     """The raster, such that reading it takes linear time whatever the order of the boxes."""
     if raster.driver not in _TOP_DOWN_DRIVERS or raster.extent.area * raster.pixel_bytes < _SMALLEST_BYTES:
         return raster
