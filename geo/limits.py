@@ -1,10 +1,6 @@
 """The stated limits. Ordinary data stays below them, and a source that exceeds one is refused at once."""
 
-from oto_tf.pixels import MAX_BANDS
-
 MAX_PIXELS = 2 * 10**13
 MAX_VRT_DEPTH = 8
 MAX_VRT_SOURCES = 1_000_000
 MAX_CHUNK = 8192
-
-__all__ = ["MAX_BANDS", "MAX_CHUNK", "MAX_PIXELS", "MAX_VRT_DEPTH", "MAX_VRT_SOURCES"]

@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -116,7 +116,7 @@ def restore(
             left = [box for box in chunks if plan.index(box) not in record.finished]
             output.check_space(chunks, left)
             resumed, pixels = len(record.finished), sum(box.area for box in left)
-            with ProgressBar(path.name, pixels, enabled=progress) as bar:
+            with closing(ProgressBar(path.name, pixels, enabled=progress)) as bar:
 
                 def consume(box: Box, result: Any) -> None:
                     record.add(plan.index(box), output.store(box, result))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def plans_for(job: Job, sides: Iterable[int]) -> Iterator[Plan]:
     # Chunks are shaped for the widest file that is decoded in whole rows, so that it is decoded only once.
     row_width = max([SWATH, *(file.swath for file in job.files if file.sequential)])
     swath = max(file.swath for file in job.files)
-    return (Plan.cover(job.footprint.box, side, row_width).in_swaths_of(swath) for side in sides)
+    return (replace(Plan.cover(job.footprint.box, side, row_width), swath=swath) for side in sides)
 
 
 def chunks_with_data(job: Job, plan: Plan) -> list[Box]:

@@ -7,7 +7,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -65,10 +65,8 @@ def connected(cluster: str | distributed.Client) -> Iterator[distributed.Client]
         client = distributed.Client(cluster, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ClusterError(f"No dask scheduler answers at {cluster} ({error}).") from None
-    try:
+    with closing(client):
         yield client
-    finally:
-        client.close()
 
 
 def run(

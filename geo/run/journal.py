@@ -84,7 +84,12 @@ class Journal:
         self.finished: dict[int, str] = {}
         state = {"format": FORMAT, **fingerprint}
         if self.resumed:
-            _check_same(earlier_state(folder), state)
+            earlier = earlier_state(folder)
+            if changed := [name for name, value in state.items() if earlier.get(name) != value]:
+                what = "format of the work folder" if "format" in changed else changed[0]
+                raise ResumeError(
+                    f"Cannot resume: the {what} has changed since the first run. Undo that, or run without --resume."
+                )
         discard(folder, keep_chunks=self.resumed)
         if not self.resumed:
             (folder / _STATE).write_text(json.dumps(state))
@@ -110,11 +115,3 @@ def earlier_state(folder: Path) -> dict[str, object]:
         return json.loads((folder / _STATE).read_text())
     except (OSError, ValueError):
         raise ResumeError("Cannot resume: the record of the first run is damaged. Run without --resume.") from None
-
-
-def _check_same(before: dict[str, object], state: dict[str, object]) -> None:
-    if changed := [name for name, value in state.items() if before.get(name) != value]:
-        what = "format of the work folder" if "format" in changed else changed[0]
-        raise ResumeError(
-            f"Cannot resume: the {what} has changed since the first run. Undo that, or run without --resume."
-        )

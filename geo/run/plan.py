@@ -1,7 +1,7 @@
 """Cutting a raster into chunks. Pure geometry, with no I/O."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 
 from oto_tf.errors import ArgumentError
@@ -37,11 +37,7 @@ class Plan:
         height = min(side, max(_ROW_OF_CHUNKS_PIXELS // swath, side // 4))
         wanted = height, min(side * side // height, MAX_CHUNK)
         rows, columns = (round_up(min(a, b), TILE_MULTIPLE) for a, b in zip(wanted, box.shape, strict=True))
-        return cls(box, (rows, columns), columns).in_swaths_of(swath)
-
-    def in_swaths_of(self, width: int) -> "Plan":
-        """The same chunks in another order."""
-        return replace(self, swath=round_up(width, self.chunk[1]))
+        return cls(box, (rows, columns), swath)
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -53,7 +49,7 @@ class Plan:
         return self.grid[0] * self.grid[1]
 
     def __iter__(self) -> Iterator[Box]:
-        for swath in self.box.tiles(self.box.shape[0], self.swath):
+        for swath in self.box.tiles(self.box.shape[0], round_up(self.swath, self.chunk[1])):
             yield from swath.tiles(*self.chunk)
 
     def index(self, chunk: Box) -> int:

@@ -2,7 +2,6 @@
 
 import time
 from datetime import timedelta
-from typing import Self
 
 import rich.progress
 from rich.console import Console
@@ -36,10 +35,7 @@ class ProgressBar:
         )
         self._task = self._bar.add_task(f"Restoring {name}", total=pixels, start=False)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         if not self._bar.disable:
             self._bar.stop()
 

@@ -75,10 +75,10 @@ def summarise(outcomes: Sequence[Outcome], planned: bool = False) -> str:
     if restored:
         codecs = _listed([f"{outcome.codec}{_BASES.get(outcome.basis or '', '')}" for outcome in restored], " and ")
         models = _listed([str(outcome.model) for outcome in restored], " and ")
-        clauses.append(f"{did} {f'{_sources(restored)} of ' if several else ''}{codecs} with {models}")
+        clauses.append(f"{did} {f'{_count_sources(restored)} of ' if several else ''}{codecs} with {models}")
     if left:
         reasons = _listed([str(outcome.reason) for outcome in left], " or ")
-        clauses.append(f"{kept} {_sources(left) if several else 'the pixels'} unchanged, because {reasons}")
+        clauses.append(f"{kept} {_count_sources(left) if several else 'the pixels'} unchanged, because {reasons}")
     return "; ".join(clauses)
 
 
@@ -86,7 +86,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _sources(outcomes: Sequence[Outcome]) -> str:
+def _count_sources(outcomes: Sequence[Outcome]) -> str:
     return counted(sum(outcome.files for outcome in outcomes), "source")
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 from xml.etree.ElementTree import Element, tostring
@@ -47,18 +46,33 @@ class ZarrOutput:
         if options:
             raise ArgumentError(f"Creation options are for a GeoTIFF, not for Zarr. Received: {', '.join(options)}")
         self.folder, self.job, self.plan, self._layout = folder, job, plan, metadata.describe(job)
-        self.work = _Writer(job, plan, folder.absolute() / STORE)
+        self.root = folder.absolute() / STORE
 
     def open(self) -> None:
-        if not (self.work.store / ".zmetadata").exists():
-            _create(self.work.store, self.job, self.plan, self._layout)
+        if not (self.root / ".zmetadata").exists():
+            _create(self.root, self.job, self.plan, self._layout)
 
     def is_intact(self, index: int, stored: str) -> bool:
-        return stored == self.work.checksum(index)
+        return stored == self._checksum(index)
 
     def check_space(self, chunks: list[Box], left: list[Box]) -> None:
         # A store is its own scratch file.
         destination.check_space(self.job, left, self.folder, reused=destination.Space.of(self.job, left).scratch)
+
+    def work(self, chunk: Box) -> str:
+        """Restores a chunk and writes it, on any machine. Writing the same chunk twice does no harm."""
+        import zarr
+
+        if not (self.root / ".zmetadata").exists():
+            raise DestinationError(
+                f"A worker cannot see {self.root.parent}. Put a Zarr destination on a file system that all workers "
+                "share, or write a GeoTIFF, whose chunks come back to this machine."
+            )
+        block, place = self.job.restore(chunk), chunk.within(self.plan.box)
+        zarr.open_array(self.root / PIXELS, mode="r+", zarr_format=2)[:, *place] = block.pixels.transpose(2, 0, 1)
+        if block.mask is not None:
+            zarr.open_array(self.root / MASK, mode="r+", zarr_format=2)[place] = block.mask * np.uint8(255)
+        return self._checksum(self.plan.index(chunk))
 
     def store(self, chunk: Box, stored: str) -> str:
         return stored  # The worker has written the chunk.
@@ -68,39 +82,16 @@ class ZarrOutput:
         # The VRT is in the array's folder, because zarr warns of a stray file in a group's.
         mask, whole = Path(MASK) if self.job.footprint.has_mask else None, Box.of_shape(self.plan.box.shape)
         vrt = metadata.attach(self._layout, Path(PIXELS), mask, [whole], prefix="../")
-        (self.work.store / FOR_GDAL).write_text(vrt, "utf-8")
+        (self.root / FOR_GDAL).write_text(vrt, "utf-8")
         self.check_destination(path, overwrite)
         if os.path.lexists(path):
             path.rename(self.folder / "replaced")
-        self.work.store.rename(path)
+        self.root.rename(path)
 
-
-@dataclass(frozen=True)
-class _Writer:
-    """Restores a chunk and writes it, on any machine. Writing the same chunk twice does no harm."""
-
-    job: Job
-    plan: Plan
-    store: Path
-
-    def __call__(self, chunk: Box) -> str:
-        import zarr
-
-        if not (self.store / ".zmetadata").exists():
-            raise DestinationError(
-                f"A worker cannot see {self.store.parent}. Put a Zarr destination on a file system that all workers "
-                "share, or write a GeoTIFF, whose chunks come back to this machine."
-            )
-        block, place = self.job.restore(chunk), chunk.within(self.plan.box)
-        zarr.open_array(self.store / PIXELS, mode="r+", zarr_format=2)[:, *place] = block.pixels.transpose(2, 0, 1)
-        if block.mask is not None:
-            zarr.open_array(self.store / MASK, mode="r+", zarr_format=2)[place] = block.mask * np.uint8(255)
-        return self.checksum(self.plan.index(chunk))
-
-    def checksum(self, index: int) -> str:
+    def _checksum(self, index: int) -> str:
         """The checksum of a chunk's files. Zarr writes none for a chunk that is blank."""
         row, column = divmod(index, self.plan.grid[1])
-        files = self.store / f"{PIXELS}/0/{row}/{column}", self.store / f"{MASK}/{row}/{column}"
+        files = self.root / f"{PIXELS}/0/{row}/{column}", self.root / f"{MASK}/{row}/{column}"
         return checksum(file.read_bytes() for file in files if file.exists())
 
 
