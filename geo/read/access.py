@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import rasterio
 from rasterio.env import get_gdal_config
@@ -107,13 +107,13 @@ def cause_of(error: BaseException) -> str:
     return str(error).strip()
 
 
-def open_raster(source: str | os.PathLike[str], **options: Any) -> DatasetReader:
+def open_raster(source: str | os.PathLike[str]) -> DatasetReader:
     """Opens a raster for reading, or says in one line why it cannot."""
     name = gdal_name(source)
     try:
         # A TIFF that is opened with threads reads a failed request as zeros.
         with settings(one_thread=is_virtual(name)), no_georeferencing_warning():
-            return rasterio.open(name, **options)
+            return rasterio.open(name)
     except GDAL_ERRORS as error:
         cause = cause_of(error)
     if not is_virtual(name) and "No such file" in cause:

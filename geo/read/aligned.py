@@ -23,10 +23,10 @@ _CACHE_BYTES = 256 * 2**20
 
 @dataclass(frozen=True)
 class View:
-    """Some bands, counted from 0, of a rectangle of a raster. A palette reads as its colours."""
+    """A rectangle of a raster's first bands. Any later bands are alpha. A palette reads as its three colours."""
 
     raster: Raster
-    indexes: list[int]
+    bands: int
     palette: np.ndarray | None
     shape: tuple[int, int]
     origin: Point = (0, 0)
@@ -43,15 +43,13 @@ class View:
         if raster.colours == (ColorInterp.palette,):
             with raster.dataset() as dataset:
                 palette = np.array(list(dataset.colormap(1).values()), "uint8")
-        return cls(raster, indexes, palette, raster.shape)
+        return cls(
+            raster.select(indexes + raster.alpha_bands), len(indexes) if palette is None else 3, palette, raster.shape
+        )
 
     @property
     def name(self) -> str:
         return PurePath(self.raster.label).name
-
-    @property
-    def bands(self) -> int:
-        return len(self.indexes) if self.palette is None else 3
 
     @property
     def dtype(self) -> np.dtype:
@@ -63,7 +61,7 @@ class View:
 
     def peak(self, *others: "View") -> float:
         """The span of values that the file's bit depth allows, to score these others against it."""
-        bits = self.tags(self.indexes[0] + 1, "IMAGE_STRUCTURE").get("NBITS", self.tags().get(BITS_TAG))
+        bits = self.tags((self.raster.indexes or (1,))[0], "IMAGE_STRUCTURE").get("NBITS", self.tags().get(BITS_TAG))
         if self.dtype.kind == "f" or self.dtype.itemsize > 2:
             raise SourceError(f"{self.name} holds {self.dtype}, which has no natural peak. Give --peak.")
         of_type = default_peak(np.empty(0, self.dtype), *(other.dtype for other in others))
@@ -75,7 +73,7 @@ class View:
         box = Box(rows.start, columns.start, rows.stop, columns.stop).moved(*self.origin)
         pixels = self.raster.masked(self.raster.read(box))
         if self.palette is None:
-            return pixels if self.indexes == [*range(self.raster.count)] else pixels[..., self.indexes]
+            return pixels[..., : self.bands]
         rgba = self.palette.take(pixels.data[..., 0], axis=0, mode="clip")
         return np.ma.array(rgba[..., :3], mask=(np.ma.getmaskarray(pixels) | (rgba[..., 3:] == 0)).repeat(3, 2))
 

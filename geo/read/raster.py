@@ -3,7 +3,7 @@
 import os
 from collections.abc import Hashable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +20,8 @@ from ..errors import SourceError
 from ..limits import MAX_PIXELS
 from ..redaction import public_name
 from . import handles
-from .access import GDAL_ERRORS, cause_of, gdal_name, likely_faults
+from .access import cause_of, gdal_name, likely_faults
+from .gdal_hooks import GDAL_ERRORS
 from .truncation import check_whole
 
 SWATH = 4096
@@ -53,6 +54,7 @@ class Raster:
         block_shape: The unit in which it is decoded.
         driver: GDAL's name for its format.
         in_mosaic: Whether it is opened as a source of a VRT, without its own georeferencing.
+        indexes: The file's bands that it reads, counted from 1; None for all.
     """
 
     name: str
@@ -65,6 +67,7 @@ class Raster:
     block_shape: tuple[int, int]
     driver: str
     in_mosaic: bool = False
+    indexes: tuple[int, ...] | None = None
 
     @classmethod
     def open(cls, source: str | os.PathLike[str], in_mosaic: bool = False) -> "Raster":
@@ -78,6 +81,11 @@ class Raster:
             dtype = np.dtype("complex64" if dataset.dtypes[0] == "complex_int16" else dataset.dtypes[0])
             layout = dataset.shape, dtype, dataset.colorinterp, dataset.nodatavals, has_mask, dataset.block_shapes[0]
             return cls(name, stamp, *layout, dataset.driver, in_mosaic)
+
+    def select(self, bands: list[int]) -> "Raster":
+        """A raster of only these bands of the file, counted from 0."""
+        colours, nodata = tuple(self.colours[band] for band in bands), tuple(self.nodata[band] for band in bands)
+        return replace(self, colours=colours, nodata=nodata, indexes=tuple(band + 1 for band in bands))
 
     def __repr__(self) -> str:
         return f"Raster({self.label!r})"
@@ -146,11 +154,11 @@ class Raster:
         pixels = np.empty((*box.shape, self.count), self.dtype)
         try:
             with self.dataset() as dataset:
-                dataset.read(window=window, out=pixels.transpose(2, 0, 1))
+                dataset.read(self.indexes, window=window, out=pixels.transpose(2, 0, 1))
                 if not self.has_mask:
                     return Block(pixels, None)
                 shared = MaskFlags.per_dataset in dataset.mask_flag_enums[0]
-                return Block(pixels, dataset.read_masks([1] if shared else None, window=window).any(axis=0))
+                return Block(pixels, dataset.read_masks([1] if shared else self.indexes, window=window).any(axis=0))
         except GDAL_ERRORS as error:
             raise SourceError(
                 f"{self.label} cannot be read; it may be {likely_faults(self.name)} ({cause_of(error)})"

@@ -83,6 +83,8 @@ def test_an_image_left_as_it_is_gets_one_line(oto, tmp_path):
     [
         ("a.tif", scene(), YCBCR, "stored as JPEG"),
         ("a.jpg", scene(), {"driver": "JPEG"}, "stored as JPEG"),
+        ("a.gpkg", scene(256, 256), {"driver": "GPKG", "tile_format": "JPEG"}, "stored as JPEG"),
+        ("a.tif", scene(), {"compress": "lerc", "max_z_error": 2}, "stored with loss"),
         ("a.jp2", scene(), {"driver": "JP2OpenJPEG", "quality": 10}, "stored with loss"),
         ("a.webp", scene(), {"driver": "WEBP"}, "stored with loss"),
         ("a.tif", JPEG(60).degrade(scene()), {}, "once JPEG of quality 60"),

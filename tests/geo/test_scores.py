@@ -34,6 +34,13 @@ def test_alpha_masks_and_is_not_scored_but_near_infrared_is(tmp_path):
     assert score(*files) == in_memory(truth, image)
 
 
+def test_chosen_bands_keep_their_order_and_the_alpha_mask(tmp_path):
+    alpha = np.where(np.arange(1100) < 500, 255, 0).astype("uint8") * np.ones((48, 1), "uint8")
+    truth = write(tmp_path / "alpha.tif", np.dstack([TRUTH, alpha]), photometric="RGB", alpha="YES")
+    expected = in_memory(TRUTH[..., [2, 0]], IMAGE[..., [2, 0]], mask=alpha > 0)
+    assert score(truth, write(tmp_path / "rgb.tif", IMAGE), bands=[3, 1]) == expected
+
+
 def test_the_peak_follows_the_bit_depth(tmp_path):
     truth, image = TRUTH[..., :1] * np.uint16(16), IMAGE[..., :1] * np.uint16(16)
     files = write(tmp_path / "truth.tif", truth, nbits=12), write(tmp_path / "image.tif", image)
