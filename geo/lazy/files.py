@@ -17,12 +17,12 @@ from oto_tf.inference.restoration import chunk_side
 from ...geometry import Box
 from ..errors import SourceError
 from ..read import handles
+from ..read.labels import label
 from ..read.random_access import with_random_access
 from ..read.raster import SWATH, Block, Raster, stamp_of
 from ..run import workers
 from ..run.plan import Plan
 from ..run.source import RestoredSource
-from .labels import label
 
 _DEFAULT_SIDE = 1024
 

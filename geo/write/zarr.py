@@ -104,7 +104,7 @@ def _create(store: Path, job: Job, plan: Plan, layout: Element) -> None:
     # Every restoration imports this module, and few need these.
     import dask.array
 
-    from ..lazy.labels import label
+    from ..read.labels import label
 
     raster, shape = job.raster, plan.box.shape
     with open_raster(tostring(layout, encoding="unicode")) as dataset:

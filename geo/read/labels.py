@@ -7,7 +7,7 @@ import rioxarray  # noqa: F401 - registers .rio
 import xarray
 from rasterio.io import DatasetReader
 
-from ..read.access import no_georeferencing_warning
+from .access import no_georeferencing_warning
 
 # As attributes these would make xarray decode values that are not encoded.
 _RESERVED = ("_FillValue", "missing_value", "scale_factor", "add_offset", "grid_mapping", "coordinates")
