@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from testsets import TILE, sheet
 
 import oto_tf
 from oto_tf.backend import start_quietly
@@ -21,7 +21,6 @@ from oto_tf.codecs import parse
 from oto_tf.inference.models import SIZES, pretrained_names
 from oto_tf.metrics import psnr
 
-TILE = 256
 CODECS = ("jpeg:10", "jpeg:30", "jpeg:75", "jpeg2000:80", "jpeg2000:20", "spiht:32", "spiht:16")
 PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 FOLDS, RESAMPLES = 5, 10_000
@@ -55,10 +54,6 @@ def resnet18(path: Path) -> Callable[[np.ndarray], np.ndarray]:
         return tf.nn.l2_normalize(tf.reduce_mean(x, (1, 2)), 1)
 
     return lambda images: np.concatenate([features(images[i : i + 16]) for i in range(0, len(images), 16)])
-
-
-def sheet(path: Path) -> np.ndarray:
-    return np.asarray(Image.open(path).convert("RGB")).reshape(-1, TILE, TILE, 3)
 
 
 def training_tiles(data: Path, classes: list[str]) -> tuple[np.ndarray, np.ndarray]:
