@@ -14,6 +14,7 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy oto_tf geo
+	$(BIN)/lint-imports
 
 # The demo needs no extras, which saves it about 1 GB.
 .venv/bin/oto: pyproject.toml constraints.txt

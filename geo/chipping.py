@@ -17,9 +17,9 @@ from affine import Affine
 from oto_tf.backend import start_quietly
 from oto_tf.codecs import Codec
 from oto_tf.errors import ArgumentError
+from oto_tf.geometry import Box
 from oto_tf.inference.models import ModelLike
 
-from ..geometry import Box
 from .errors import AreaError
 from .lazy.files import read_restored, side_for
 from .limits import MAX_CHUNK

@@ -12,10 +12,10 @@ import numpy as np
 
 from oto_tf import codecs, metrics
 from oto_tf.errors import ArgumentError
+from oto_tf.geometry import Box, round_up
 from oto_tf.inference.arrays import restore
 from oto_tf.inference.models import Model, ModelLike, choose
 
-from ..geometry import Box, round_up
 from .detect.earlier_loss import warn_unless_clean
 from .read.aligned import Source, View, open_views
 from .read.folders import find_rasters, name_within

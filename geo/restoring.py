@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from oto_tf.codecs import Codec
+from oto_tf.geometry import Box
 from oto_tf.inference.models import ModelLike
 
-from ..geometry import Box
 from .errors import DestinationError, SourceError
 from .read import handles
 from .read.access import GDAL_ERRORS, cause_of, is_virtual

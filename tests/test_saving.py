@@ -1,10 +1,17 @@
+import re
+import subprocess
+import sys
 import zipfile
+from pathlib import Path
 
+import keras
 import pytest
 from scenes import scene, write
 
 import oto_tf
 from oto_tf.errors import OtoError
+from oto_tf.registration import registered_class
+from oto_tf.weights import locate
 
 
 @pytest.fixture
@@ -35,3 +42,18 @@ def test_the_name_of_the_file_does_not_matter(saved, tmp_path):
     blob = saved.rename(tmp_path / "blob")
     saved.symlink_to(blob)
     assert oto_tf.load(saved).halo == oto_tf.load(blob).halo == 9
+
+
+@pytest.mark.parametrize("imports", ["import oto_tf, keras", "import keras, oto_tf"])
+def test_keras_loads_a_model_after_either_order_of_imports(imports):
+    code = f"{imports}, sys; print(keras.models.load_model(sys.argv[1]).name)"
+    result = subprocess.run([sys.executable, "-c", code, locate("jpeg-fast")], capture_output=True, text=True)
+    assert result.stdout == "jpeg-fast\n", result.stderr
+
+
+def test_every_registered_class_has_a_stand_in():
+    sources = Path(oto_tf.__file__).parent.rglob("*.py")
+    names = {name for path in sources for name in re.findall(r"@.*register.*\nclass (\w+)", path.read_text())}
+    assert len(names) > 20
+    for name in names:
+        assert registered_class(f"oto_tf>{name}") is keras.saving.get_registered_object(f"oto_tf>{name}")

@@ -7,10 +7,10 @@ from rasterio.enums import ColorInterp
 from oto_tf.codecs import Codec, Unknown
 from oto_tf.codecs.jpeg_search import FINE_QUALITY, HIGHEST_QUALITY
 from oto_tf.errors import DecodedValueError
+from oto_tf.geometry import Box
 from oto_tf.inference.models import Model
 from oto_tf.inference.prepare import Decision, prepare
 
-from ...geometry import Box
 from ..errors import SourceError
 from ..read.raster import Raster
 from .headers import Detection, detect

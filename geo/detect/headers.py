@@ -12,8 +12,8 @@ from rasterio.enums import ColorInterp
 from rasterio.io import DatasetReader
 
 from oto_tf.codecs import JPEG, Codec
+from oto_tf.geometry import Box, Point
 
-from ...geometry import Box, Point
 from ..errors import SourceError
 from ..read.access import is_virtual, likely_faults, open_bytes
 from . import jpeg2000_header, jpeg_header, nitf

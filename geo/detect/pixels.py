@@ -8,9 +8,9 @@ import numpy as np
 
 from oto_tf.codecs.jpeg_forensics import find_jpeg
 from oto_tf.codecs.jpeg_search import HIGHEST_QUALITY, SAMPLE_GRID
+from oto_tf.geometry import Point, sample_boxes
 from oto_tf.inference.prepare import ImageInfo, Sample, whole_samples
 
-from ...geometry import Point, sample_boxes
 from ..read.raster import Raster
 from .headers import Detection
 

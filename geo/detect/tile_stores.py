@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rasterio.io import DatasetReader
 
-from ...geometry import Box, Point
+from oto_tf.geometry import Box, Point
 
 _HALF_WORLD = 20037508.342789244
 _SAMPLED_TILES = 32

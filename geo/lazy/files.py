@@ -11,10 +11,10 @@ import xarray
 from dask.base import tokenize
 
 from oto_tf.codecs import JPEG
+from oto_tf.geometry import Box
 from oto_tf.inference.models import Model, choose
 from oto_tf.inference.restoration import chunk_side
 
-from ...geometry import Box
 from ..errors import SourceError
 from ..read import handles
 from ..read.labels import label

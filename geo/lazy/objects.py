@@ -11,9 +11,9 @@ from rioxarray.exceptions import MissingSpatialDimensionError
 
 from oto_tf.codecs import Codec, parse
 from oto_tf.errors import ArgumentError
+from oto_tf.geometry import Box
 from oto_tf.inference.models import Model, ModelLike, resolve
 
-from ...geometry import Box
 from ..errors import SourceError
 from ..read.gdal_hooks import is_plain_rioxarray_read
 from ..read.mosaic import find_regions

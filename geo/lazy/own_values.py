@@ -13,11 +13,11 @@ from dask.base import tokenize
 from rasterio.enums import ColorInterp
 
 from oto_tf.codecs import Codec
+from oto_tf.geometry import Box, Point
 from oto_tf.inference.models import Model, choose
 from oto_tf.inference.prepare import prepare
 from oto_tf.inference.restoration import Restoration
 
-from ...geometry import Box, Point
 from ..detect.decision import FileDecision
 from ..detect.pixels import image_info
 from ..read.raster import SWATH, Block, Raster

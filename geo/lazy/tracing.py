@@ -14,8 +14,8 @@ import xarray
 from dask.base import tokenize
 
 from oto_tf.errors import ArgumentError
+from oto_tf.geometry import Box
 
-from ...geometry import Box
 from ..read.access import no_georeferencing_warning
 from ..read.raster import Raster
 from ..redaction import redact

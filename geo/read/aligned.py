@@ -9,9 +9,9 @@ from pathlib import PurePath
 import numpy as np
 from rasterio.enums import ColorInterp
 
+from oto_tf.geometry import Box, Point
 from oto_tf.metrics.arrays import Window, default_peak
 
-from ...geometry import Box, Point
 from ..errors import SourceError
 from ..redaction import redact
 from . import handles

@@ -11,7 +11,8 @@ import rasterio.features
 import shapely
 from affine import Affine
 
-from ...geometry import Box
+from oto_tf.geometry import Box
+
 from ..errors import AreaError
 from .access import no_georeferencing_warning
 from .raster import Raster

@@ -6,7 +6,8 @@ import re
 from dataclasses import dataclass, replace
 from xml.etree import ElementTree
 
-from ...geometry import Box, Point
+from oto_tf.geometry import Box, Point
+
 from ..errors import SourceError
 from ..limits import MAX_VRT_DEPTH, MAX_VRT_SOURCES
 from .access import gdal_name, is_virtual, is_vrt

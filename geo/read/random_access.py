@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ...geometry import Box
+from oto_tf.geometry import Box
+
 from .raster import Block, Raster
 
 _TOP_DOWN_DRIVERS = ("JPEG", "PNG")

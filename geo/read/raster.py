@@ -13,9 +13,9 @@ from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.io import DatasetReader
 
+from oto_tf.geometry import Box, round_up
 from oto_tf.pixels import MAX_BANDS
 
-from ...geometry import Box, round_up
 from ..errors import SourceError
 from ..limits import MAX_PIXELS
 from ..redaction import public_name

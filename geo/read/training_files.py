@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from oto_tf.errors import ArgumentError
-from oto_tf.training.images import Window, check_match, whole_window
+from oto_tf.geometry import Box
+from oto_tf.training.images import Crop, check_match, whole_window
 
-from ...geometry import Box
 from .aligned import View, open_views
 from .folders import find_rasters, name_within
 
@@ -22,7 +22,7 @@ class FileImage:
         check_match(name, *layouts)
         self.raster, (self.shape, self.dtype) = self.views[0].raster, layouts[0]
 
-    def window(self, box: Box) -> Window | None:
+    def window(self, box: Box) -> Crop | None:
         return whole_window([view.read(box.within(self.raster.extent)) for view in self.views])
 
 

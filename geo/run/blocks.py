@@ -4,9 +4,9 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from oto_tf.geometry import Box
 from oto_tf.inference.restoration import Restoration, as_index
 
-from ...geometry import Box
 from ..detect.decision import FileDecision
 from ..read.raster import Block, Raster
 

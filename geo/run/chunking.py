@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from oto_tf.geometry import Box
 from oto_tf.inference.restoration import chunk_side
 
-from ...geometry import Box
 from ..read.raster import SWATH, Raster
 from .job import Job
 from .plan import TILE_MULTIPLE, Plan

@@ -15,8 +15,8 @@ import dask.system
 import distributed
 
 from oto_tf.errors import OtoError
+from oto_tf.geometry import Box
 
-from ...geometry import Box
 from ..errors import SourceError
 from ..read import handles
 from ..read.access import GDAL_ERRORS

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from oto_tf.geometry import Box
 from oto_tf.inference.restoration import as_index
 
-from ...geometry import Box
 from ..detect.decision import FileDecision
 from ..read.mosaic import Region
 from ..read.raster import Block, Raster

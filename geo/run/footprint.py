@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ...geometry import Box
+from oto_tf.geometry import Box
+
 from ..read.raster import Block, Raster
 
 

@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from oto_tf.codecs import Codec
+from oto_tf.geometry import Box
 from oto_tf.inference.models import Model, ModelLike
 
-from ...geometry import Box
 from ..detect.decision import FileDecision
 from ..errors import SourceError
 from ..read import handles

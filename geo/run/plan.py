@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from numbers import Integral
 
 from oto_tf.errors import ArgumentError
+from oto_tf.geometry import Box, round_up
 
-from ...geometry import Box, round_up
 from ..limits import MAX_CHUNK
 
 # A chunk is one tile of the scratch file, and a TIFF tile's sides are multiples of this.

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import dask.system
 
 from oto_tf.errors import ArgumentError
+from oto_tf.geometry import Box
 from oto_tf.inference.models import Model
 from oto_tf.inference.restoration import chunk_threads
 
-from ...geometry import Box
 from . import process
 from .workers import current_worker, visible_gpus
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from oto_tf.codecs import Codec, parse
+from oto_tf.geometry import Box
 from oto_tf.inference.models import Model, ModelLike, resolve
 
-from ...geometry import Box
 from ..detect.decision import FileDecision, examine
 from ..read import handles
 from ..read.mosaic import RESAMPLED, Region, find_regions

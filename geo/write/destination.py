@@ -8,7 +8,8 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from ...geometry import Box
+from oto_tf.geometry import Box
+
 from ..errors import DestinationError
 from ..read.access import check_name
 from ..run.job import Job

@@ -7,7 +7,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from ...geometry import Box
+from oto_tf.geometry import Box
+
 from ..errors import DestinationError
 from ..read.raster import Block
 from ..run.job import Job

@@ -9,8 +9,8 @@ from affine import Affine
 from rasterio.io import DatasetReader
 
 from oto_tf import __version__
+from oto_tf.geometry import Box
 
-from ...geometry import Box
 from ..detect.decision import MODEL_TAG
 from ..read.access import no_georeferencing_warning
 from ..read.raster import BITS_TAG

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
-from ...geometry import Box
+from oto_tf.geometry import Box
+
 from ..run.job import Job
 from ..run.plan import Plan
 from .geotiff import GeoTiffOutput

@@ -10,8 +10,8 @@ import numpy as np
 
 from oto_tf.errors import ArgumentError
 from oto_tf.extras import require
+from oto_tf.geometry import Box
 
-from ...geometry import Box
 from ..errors import DestinationError
 from ..read.access import open_raster
 from ..run.job import Job

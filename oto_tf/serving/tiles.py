@@ -25,7 +25,7 @@ class TiledRestorer:
         self.restorer, self.side = restorer, side
         card = restorer.card
         self._by_bands = {}
-        # A restorer that is told nothing of the codec may take colour, or grey, whatever its network takes.
+        # A restorer that is not conditioned on the codec may take colour, or grey, whatever its network takes.
         for bands in sorted({1, card.bands, 3 if card.kind is None else 1}):
             with suppress(ArgumentError):
                 pixels = tf.TensorSpec((1, None, None, bands))

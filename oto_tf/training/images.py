@@ -15,7 +15,7 @@ _FILES_TO_SPLIT_BY_FILE = 8
 _TRIES = 10_000
 
 
-class Window(NamedTuple):
+class Crop(NamedTuple):
     """Clean (height, width, bands) pixels, and for a pair their degraded match."""
 
     clean: np.ndarray
@@ -31,7 +31,7 @@ class Image(Protocol):
     dtype: np.dtype
     paired: bool
 
-    def window(self, box: Box) -> Window | None:
+    def window(self, box: Box) -> Crop | None:
         """The pixels in a box, or None if any of them is masked."""
         ...
 
@@ -51,7 +51,7 @@ class ArrayImage:
         self.shape, self.dtype = self.arrays[0].shape, self.arrays[0].dtype
         check_match(name, *((array.shape, array.dtype) for array in self.arrays))
 
-    def window(self, box: Box) -> Window | None:
+    def window(self, box: Box) -> Crop | None:
         return whole_window([array[box.top : box.bottom, box.left : box.right] for array in self.arrays])
 
 
@@ -77,11 +77,11 @@ def check_match(name: str, *layouts: tuple[tuple[int, ...], np.dtype]) -> None:
         raise ArgumentError(f"The two images of a pair have one size and data type. Received: {found} for {name}")
 
 
-def whole_window(arrays: Sequence[np.ndarray]) -> Window | None:
+def whole_window(arrays: Sequence[np.ndarray]) -> Crop | None:
     """The window of one or two arrays, unless a value in them is masked or not finite."""
     if any(np.ma.is_masked(a) or (a.dtype.kind == "f" and not np.isfinite(a).all()) for a in arrays):
         return None
-    return Window(*map(np.asarray, arrays))
+    return Crop(*map(np.asarray, arrays))
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ class Sampler:
         self._has_data = False
         self._ends = np.cumsum([part.box.area for part in parts])
 
-    def draw(self, rng: np.random.Generator, side: int, grid: int) -> Window:
+    def draw(self, rng: np.random.Generator, side: int, grid: int) -> Crop:
         """A window that starts on the grid: of this side where there is room, and never smaller than a patch."""
         for attempt in itertools.takewhile(lambda tried: tried < _TRIES or self._has_data, itertools.count()):
             part = self.parts[np.searchsorted(self._ends, rng.integers(self._ends[-1]), side="right")]

@@ -97,3 +97,13 @@ def test_mixing_up_the_doors_names_the_right_one(tmp_path):
         oto_tf.geo.restore(["a.tif", "b.tif"], tmp_path / "out.tif")
     with pytest.raises(oto_tf.OtoError, match="dict of pixels, tables, mode"):
         oto_tf.load("jpeg-fast")(np.zeros((1, 8, 8, 3)))
+
+
+@pytest.mark.parametrize("corner", [(0, 0), (3, 0), (0, 5), (3, 6)])
+def test_a_given_jpeg_is_restored_on_its_own_grid_by_arrays_and_the_layer(corner):
+    whole = JPEG(30).degrade(scene(200, 200))
+    cropped, inner = whole[corner[0] :, corner[1] :], np.s_[48:, 48:]
+    expected = oto_tf.restore(whole, "jpeg:30")[corner[0] :, corner[1] :]
+    assert gap(oto_tf.restore(cropped, "jpeg:30")[inner], expected[inner]) <= 1
+    by_layer = [oto_tf.layers.Restore("jpeg:30", samples=each)(each[None])[0] for each in (cropped, whole)]
+    assert gap(np.asarray(by_layer[0])[inner], np.asarray(by_layer[1])[corner[0] :, corner[1] :][inner]) < 0.01

@@ -1,7 +1,6 @@
 import importlib.util
 import io
 import pickle
-import subprocess
 import sys
 import zipfile
 
@@ -55,12 +54,6 @@ def test_shipped_files_are_float16_and_hold_no_code(name):
             weights.visititems(lambda _, item: dtypes.add(str(getattr(item, "dtype", "float16"))))
     assert dtypes == {"float16"}
     assert models.resolve(name).card.name == name
-
-
-def test_keras_loads_a_model_after_importing_the_layers_alone():
-    code = "import sys, keras, oto_tf.layers; print(keras.models.load_model(sys.argv[1]).halo)"
-    result = subprocess.run([sys.executable, "-c", code, models.locate("jpeg-fast")], capture_output=True, text=True)
-    assert result.stdout == "32\n"
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])

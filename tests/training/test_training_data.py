@@ -93,9 +93,9 @@ def test_examples_of_any_depth_are_on_the_models_scale(codec, dtype, bands):
     assert 0.2 < np.median([np.abs(tile["clean"] - tile["pixels"]).mean() / FIXED_POINT for tile in made]) < 25
 
 
-@pytest.mark.parametrize("told, share", [(True, pytest.approx(0.75, abs=0.1)), (False, 1)])
-def test_a_network_that_is_told_the_quality_also_sees_others(told, share):
-    examples, sampler = JpegExamples(JPEG(30), 32, 16, told, Augmentation(False)), sampler_of([scene(32, 32)])
+@pytest.mark.parametrize("conditioned, share", [(True, pytest.approx(0.75, abs=0.1)), (False, 1)])
+def test_a_network_that_is_told_the_quality_also_sees_others(conditioned, share):
+    examples, sampler = JpegExamples(JPEG(30), 32, 16, conditioned, Augmentation(False)), sampler_of([scene(32, 32)])
     tables = [
         examples.make(*examples.read(sampler, r), r).values["tables"] for r in map(np.random.default_rng, range(200))
     ]

@@ -14,7 +14,7 @@ from ...codecs.base import Pass
 from ...codecs.transforms import LUMA
 from ...errors import ArgumentError
 from ..augment import Augmentation, log_uniform
-from ..images import Sampler, Window
+from ..images import Crop, Sampler
 
 FIXED_POINT = 16
 """Encoded tiles are int16 in steps of one level over this, which holds scaled 16-bit data at half float32's size."""
@@ -80,17 +80,17 @@ class Examples(ABC):
     def tile(self) -> int:
         return max(224, self.patch + 2 * self.grid) if self.augmentation else max(128, self.patch)
 
-    def read(self, sampler: Sampler, rng: np.random.Generator) -> tuple[Window, int]:
+    def read(self, sampler: Sampler, rng: np.random.Generator) -> tuple[Crop, int]:
         """A window, and the side of the tile to make of it."""
         zoom = self.augmentation.zoom(rng) if self.augmentation else 1.0
         window = sampler.draw(rng, round(self.tile / zoom), 1)
         side = max(min(round(len(window.clean) * zoom), self.tile), self.patch) // self.grid * self.grid
-        return Window(window.clean[:side, :side]) if zoom == 1 else window, side
+        return Crop(window.clean[:side, :side]) if zoom == 1 else window, side
 
     @abstractmethod
-    def make(self, window: Window, side: int, rng: np.random.Generator) -> Example: ...
+    def make(self, window: Crop, side: int, rng: np.random.Generator) -> Example: ...
 
-    def _scene(self, window: Window, side: int, colour: bool, rng: np.random.Generator) -> np.ndarray:
+    def _scene(self, window: Crop, side: int, colour: bool, rng: np.random.Generator) -> np.ndarray:
         """An augmented float32 tile of the first three bands, or else of luma or any one band."""
         pixels, bands = window.clean, window.clean.shape[2]
         if colour:

@@ -9,7 +9,7 @@ from ...codecs import JPEG
 from ...codecs.jpeg_tables import standard_tables
 from ...errors import ArgumentError
 from ..augment import log_uniform
-from ..images import Window
+from ..images import Crop
 from .base import Example, Examples, stored, widened
 
 _JPEG_MODES = {"420": 0.58, "grey": 0.20, "rgb": 0.10, "444": 0.07, "422": 0.05}
@@ -44,7 +44,7 @@ class JpegExamples(Examples):
         nearest = min(range(100, 0, -1), key=lambda quality: abs(np.log(standard_tables(quality)[0]).mean() - own))
         return {"codec": str(JPEG(nearest, self.codec.mode))}
 
-    def make(self, window: Window, side: int, rng: np.random.Generator) -> Example:
+    def make(self, window: Crop, side: int, rng: np.random.Generator) -> Example:
         codec = self._settings(rng)
         if not self.conditioned or window.clean.shape[2] < 3:
             codec = JPEG(mode="grey", tables=codec.tables)

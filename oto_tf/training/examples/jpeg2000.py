@@ -6,14 +6,14 @@ import numpy as np
 
 from ...codecs import JPEG2000
 from ..augment import log_uniform
-from ..images import Window
+from ..images import Crop
 from .base import Example, Examples, deepened, encoded, stored
 
 
 class Jpeg2000Examples(Examples):
     codec: JPEG2000
 
-    def make(self, window: Window, side: int, rng: np.random.Generator) -> Example:
+    def make(self, window: Crop, side: int, rng: np.random.Generator) -> Example:
         codec, dtype = self.codec, window.clean.dtype
         any_settings = (codec.ratio is None and codec.psnr is None) or self._strays(rng)
         colour = (

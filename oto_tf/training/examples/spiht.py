@@ -7,7 +7,7 @@ import numpy as np
 from ...card import Provenance
 from ...codecs import SPIHT
 from ..augment import log_uniform
-from ..images import Window
+from ..images import Crop
 from .base import Example, Examples, deepened, encoded, stored
 
 
@@ -19,7 +19,7 @@ class SpihtExamples(Examples):
     def provenance(self) -> Provenance:
         return super().provenance | {"block": self.codec.block}
 
-    def make(self, window: Window, side: int, rng: np.random.Generator) -> Example:
+    def make(self, window: Crop, side: int, rng: np.random.Generator) -> Example:
         scene, codec = self._scene(window, side, False, rng), self.codec
         clean = stored(scene, window.clean.dtype)
         if codec.ratio is None or self._strays(rng):

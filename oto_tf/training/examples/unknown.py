@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..images import Sampler, Window
+from ..images import Crop, Sampler
 from .base import Example, Examples
 
 
@@ -17,11 +17,11 @@ class UnknownExamples(Examples):
     def check(codec: Any, dtype: np.dtype) -> None:
         pass
 
-    def read(self, sampler: Sampler, rng: np.random.Generator) -> tuple[Window, int]:
+    def read(self, sampler: Sampler, rng: np.random.Generator) -> tuple[Crop, int]:
         window = sampler.draw(rng, self.tile, self.grid)
         return window, len(window.clean)
 
-    def make(self, window: Window, side: int, rng: np.random.Generator) -> Example:
+    def make(self, window: Crop, side: int, rng: np.random.Generator) -> Example:
         assert window.degraded is not None
         dtype = "uint8" if window.clean.dtype == np.uint8 else "float32"
         return Example({"clean": window.clean.astype(dtype), "pixels": window.degraded.astype(dtype)}, {})
