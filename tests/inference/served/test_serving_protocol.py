@@ -5,10 +5,11 @@ import json
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from model_server import fill_typed_fields
+from tensorflow.core.framework import tensor_pb2
 from tensorflow_serving.apis import predict_pb2
 
 from oto_tf.errors import ArgumentError, OtoError
@@ -45,6 +46,30 @@ def test_we_read_the_real_classes_answers_in_either_encoding(floats, image):
     np.testing.assert_array_equal(outputs["fields"], floats, strict=True)
     np.testing.assert_array_equal(outputs["content"], floats, strict=True)
     np.testing.assert_array_equal(read_tensor(outputs["packed"][0]), image, strict=True)
+
+
+def as_tensor_content(strings):
+    """TensorFlow's own encoding. `serialize_tensor` would use `string_val`, but a sparse tensor's values do not."""
+    sparse = tf.SparseTensor(np.arange(len(strings))[:, None], tf.constant(strings, tf.string), [len(strings)])
+    return tensor_pb2.TensorProto.FromString(tf.io.serialize_sparse(sparse)[1].numpy())
+
+
+@given(st.lists(st.binary(), max_size=5))
+@example([b"\xff" * length for length in (0, 127, 128, 2**14, 2**21)])
+def test_strings_are_read_from_tensor_content(strings):
+    tensor = as_tensor_content(strings)
+    assert not tensor.string_val
+    response = predict_pb2.PredictResponse(outputs={"strings": tensor})
+    assert read_response(response.SerializeToString())[1]["strings"].tolist() == strings
+
+
+def test_strings_that_do_not_fill_tensor_content_exactly_are_refused():
+    tensor = as_tensor_content([b"a" * 200, b"bc"])
+    whole = tensor.tensor_content
+    for content in *(whole[:length] for length in range(len(whole))), whole + b"d", b"\xff" * len(whole):
+        tensor.tensor_content = content
+        with pytest.raises(ValueError):
+            read_tensor(tensor.SerializeToString())
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ The generated classes of `tensorflow-serving-api` import all of TensorFlow, whic
 These have the same field numbers, and so the same bytes.
 """
 
+import io
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -90,5 +92,25 @@ def read_tensor(content: bytes) -> np.ndarray:
 def _as_array(tensor: Any) -> np.ndarray:
     dtype, shape = _DTYPE_NAMES[tensor.dtype], [dim.size for dim in tensor.tensor_shape.dim]
     if dtype == "object":
-        return np.array(list(tensor.string_val), object).reshape(shape)
+        strings = list(tensor.string_val) or _split_strings(tensor.tensor_content, math.prod(shape))
+        return np.array(strings, object).reshape(shape)
     return np.frombuffer(tensor.tensor_content or tensor.float_val, dtype).reshape(shape)
+
+
+def _split_strings(content: bytes, count: int) -> list[bytes]:
+    """Reads strings from `tensor_content`, which holds all their lengths as varints, and then all their bytes."""
+    stream = io.BytesIO(content)
+    lengths = [_read_varint(stream) for _ in range(count)]
+    if stream.tell() + sum(lengths) != len(content):
+        raise ValueError("The strings' lengths do not add up to the content's.")
+    return [stream.read(length) for length in lengths]
+
+
+def _read_varint(stream: io.BytesIO) -> int:
+    value = 0
+    for shift in range(0, 32, 7):
+        (byte,) = stream.read(1)
+        value |= (byte & 127) << shift
+        if byte < 128:
+            return value
+    raise ValueError("A length has more than 32 bits.")
