@@ -101,7 +101,7 @@ class SPIHT(Codec):
         return [Pass((band,), parameters, gain, (offset,)) for band, (gain, offset) in enumerate(scales)]
 
     def why_untouched(self) -> str | None:
-        if self.ratio is not None and self.ratio <= FINEST_RATIO * (1 if self.scales is None else 2):
+        if self.ratio is not None and self.ratio <= FINEST_RATIO * (2 if self.scales else 1):
             return f"SPIHT at a ratio of {self.ratio:g} loses too little for a model to improve on it"
         return None
 

@@ -4,7 +4,7 @@ import pytest
 from scenes import gap, scene
 
 import oto_tf
-from oto_tf.codecs import JPEG, JPEG2000
+from oto_tf.codecs import JPEG, JPEG2000, SPIHT
 from oto_tf.layers import Restore
 
 pytestmark = pytest.mark.any_backend
@@ -86,3 +86,10 @@ def test_samples_are_one_image_a_batch_or_any_iterable():
         plans.append(layer.get_config()["plan"])
     assert plans[0]["passes"]
     assert plans == plans[:1] * 4
+
+
+def test_without_samples_fine_spiht_is_taken_for_8_bits_and_restored():
+    decoded = SPIHT(4).degrade(scene(64, 64, 1))
+    restored = keras.ops.convert_to_numpy(Restore("spiht:4")(decoded[None]))[0]
+    assert np.abs(restored - decoded).max() > 0.5
+    assert np.abs(restored - oto_tf.restore(decoded, "spiht:4")).max() <= 0.51
