@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv-lowest
 
-.PHONY: demo test lint
+.PHONY: demo test test-lowest lint
 
 demo: .venv/bin/oto
 	$(BIN)/oto demo
@@ -9,6 +10,15 @@ demo: .venv/bin/oto
 test: .venv/installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 	KERAS_BACKEND=jax $(BIN)/pytest -m any_backend --numprocesses 2 --dist loadfile
+
+# Each dependency is at its lower bound. The test tools are the newest that fit those versions.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST)/bin/python --resolution lowest-direct \
+		--extra spiht --extra zarr --output-file $(LOWEST)/lowest.txt pyproject.toml
+	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/lowest.txt --editable ".[all]"
+	$(LOWEST)/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .
