@@ -40,7 +40,7 @@ class _Differences:
         self.shape = shape
         self.step = -(-max(shape) // _MAP_SIDE)
         # For each map pixel: its count of valid samples, their absolute change, and the picture's bands.
-        self._cells = np.zeros((*(-(-side // self.step) for side in shape), 2 + _shown(bands)))
+        self._cells = np.zeros((*(-(-side // self.step) for side in shape), 2 + _shown_bands(bands)))
         self._crops: list[tuple[float, int, int]] = []
         self.samples, self.changed, self.largest = 0, 0, 0.0
 
@@ -51,7 +51,7 @@ class _Differences:
         self.changed += int(np.count_nonzero(change))
         self.largest = max(self.largest, change.max())
 
-        picture = after.filled(0)[..., : _shown(after.shape[2])] * counts[..., None]
+        picture = after.filled(0)[..., : _shown_bands(after.shape[2])] * counts[..., None]
         cells = _block_sums(np.dstack([counts, change.sum(2), picture]), top, left, self.step)
         self._cells[top // self.step :, left // self.step :][: len(cells), : cells.shape[1]] += cells
 
@@ -117,10 +117,12 @@ def compare(
             warn_unless_clean(views[2].raster)
         if peak is None:
             peak = views[2].peak(*views[:2]) if truth else 1.0
-        survey, scores = _scan(views, block, peak)
-        difference, overview = survey.maps()
-        hottest = float(np.percentile(difference.compressed(), 99.5) or difference.max()) if survey.changed else 1.0
-        heat = np.dstack([np.interp(difference, np.linspace(0, hottest, len(_HEAT)), ramp) for ramp in _HEAT.T])
+        differences, scores = _scan(views, block, peak)
+        difference, overview = differences.maps()
+        heat_max = (
+            float(np.percentile(difference.compressed(), 99.5) or difference.max()) if differences.changed else 1.0
+        )
+        heat = np.dstack([np.interp(difference, np.linspace(0, heat_max, len(_HEAT)), ramp) for ramp in _HEAT.T])
         old_tags, dtype = views[0].tags(), views[0].dtype
         templates = jinja2.Environment(
             loader=jinja2.FileSystemLoader(Path(__file__).parent / "assets"), autoescape=True
@@ -129,12 +131,12 @@ def compare(
             names=[view.name for view in views],
             view=views[0],
             tags={key: redact(value) for key, value in views[1].tags().items() if old_tags.get(key) != value},
-            survey=survey,
+            differences=differences,
             scores=scores and {title: scores.cells(metric) for metric, title in TITLES.items()},
-            crops=[_crop(views, window, peak) for window in survey.crops()],
+            crops=[_crop(views, window, peak) for window in differences.crops()],
             overview=_picture(overview, _display_range(overview, dtype)),
             difference=_picture(np.ma.array(heat, mask=np.dstack([np.ma.getmaskarray(difference)] * 3)), (0, 255)),
-            hottest=hottest,
+            heat_max=heat_max,
             heat=_HEAT.tolist(),
         )
     page.write_text(text, encoding="utf-8", errors="replace")
@@ -142,15 +144,15 @@ def compare(
 
 
 def _scan(views: list[View], block: int, peak: float) -> tuple[_Differences, Change | None]:
-    survey = _Differences(views[0].shape, views[0].bands)
+    differences = _Differences(views[0].shape, views[0].bands)
     scorers = [Scorer(views[0].shape, peak, block, origin=views[0].origin) for _ in views[:2]]
     for window in scorers[0].windows():
         before, after, *truths = (view.read(window) for view in views)
-        survey.update(window[0].start, window[1].start, *(pixels[:WINDOW, :WINDOW] for pixels in (before, after)))
+        differences.update(window[0].start, window[1].start, *(pixels[:WINDOW, :WINDOW] for pixels in (before, after)))
         in_both = ~(np.ma.getmaskarray(before) | np.ma.getmaskarray(after))
         for truth, (scorer, image) in itertools.product(truths, zip(scorers, (before, after), strict=True)):
             scorer.update(window, truth, image, in_both)
-    return survey, Change("", *(scorer.result() for scorer in scorers)) if views[2:] else None
+    return differences, Change("", *(scorer.result() for scorer in scorers)) if views[2:] else None
 
 
 def _crop(views: list[View], window: Window, peak: float) -> _Crop:
@@ -169,13 +171,13 @@ def _block_sums(values: np.ndarray, top: int, left: int, side: int) -> np.ndarra
     return values
 
 
-def _shown(bands: int) -> int:
+def _shown_bands(bands: int) -> int:
     return 3 if bands >= 3 else 1
 
 
 def _display_range(pixels: np.ma.MaskedArray, dtype: np.dtype) -> tuple[float, float]:
     """The values shown as black and white: 8-bit data is shown as it is, and any other is stretched."""
-    values = pixels[..., : _shown(pixels.shape[2])].compressed()
+    values = pixels[..., : _shown_bands(pixels.shape[2])].compressed()
     if dtype == np.uint8 or not values.size:
         return 0, 255
     low, high = np.percentile(values, (1, 99))
@@ -184,7 +186,7 @@ def _display_range(pixels: np.ma.MaskedArray, dtype: np.dtype) -> tuple[float, f
 
 def _picture(pixels: np.ma.MaskedArray, limits: tuple[float, float]) -> str:
     """A lossless data URL of the first three bands, or the first; transparent where all are masked."""
-    shown = pixels[..., : _shown(pixels.shape[2])]
+    shown = pixels[..., : _shown_bands(pixels.shape[2])]
     levels = np.interp(np.ma.filled(shown.astype(float), limits[0]), limits, (0, 255)).round()
     stream = io.BytesIO()
     Image.fromarray(np.dstack([levels, 255 * (shown.count(2) > 0)]).astype("uint8")).save(stream, "PNG")

@@ -21,8 +21,8 @@ from .read.aligned import Source, View, open_views
 from .read.folders import find_rasters, name_within
 from .scores import Change
 
-_PIECE = 2048  # A larger image is coded in pieces. It is a multiple of the scorer's window and of every block size.
-_CONTEXT = 64  # What a piece needs beyond the model's halo, for the codec's filters, the mask's fill and SSIM.
+_CHUNK = 2048  # A larger image is coded in chunks. It is a multiple of the scorer's window and of every block size.
+_CONTEXT = 64  # What a chunk needs beyond the model's halo, for the codec's filters, the mask's fill and SSIM.
 
 
 @dataclass(frozen=True)
@@ -96,17 +96,17 @@ def _score_image(
     scorers = [metrics.Scorer(view.shape, peak, block or 8, ssim_block=block if luma else None) for _ in range(2)]
     extent, margin = Box.of_shape(view.shape), round_up(model.card.halo + _CONTEXT, max(_CONTEXT, codec.grid))
 
-    def piece_of(box: Box) -> Box:
-        return Box(*box.corner, box.top + 1, box.left + 1).snapped(_PIECE).grown(margin) & extent
+    def chunk_of(box: Box) -> Box:
+        return Box(*box.corner, box.top + 1, box.left + 1).snapped(_CHUNK).grown(margin) & extent
 
     windows = [Box(rows.start, columns.start, rows.stop, columns.stop) for rows, columns in scorers[0].windows()]
-    for piece, boxes in itertools.groupby(sorted(windows, key=piece_of), piece_of):
-        truth = view.read(piece.within(extent))
+    for chunk, boxes in itertools.groupby(sorted(windows, key=chunk_of), chunk_of):
+        truth = view.read(chunk.within(extent))
         if luma and view.bands >= 3:
             colour = truth[..., :3]
             truth = np.ma.array(metrics.luma(colour.data), mask=np.ma.getmaskarray(colour).any(2))[..., None]
         degraded = codec.degrade(truth.data)
         images = degraded, restore(np.ma.array(degraded, mask=truth.mask), codec, model)
         for box, (scorer, image) in itertools.product(boxes, zip(scorers, images, strict=True)):
-            scorer.update(box.within(extent), truth[box.within(piece)], image[box.within(piece)])
+            scorer.update(box.within(extent), truth[box.within(chunk)], image[box.within(chunk)])
     return [scorer.result() for scorer in scorers]

@@ -17,7 +17,7 @@ def public_name(name: str) -> str:
 
 
 def remember(name: str) -> bool:
-    """Notes a URL's query, since no pattern can tell where one ends in a sentence. Returns whether it has a secret."""
+    """Records a URL's query for `redact`, as no pattern finds its end in a message. Returns whether it has a secret."""
     if public_name(name) == name:
         return False
     if (query := name.partition("?")[2]) and query not in _recent_queries.copy():

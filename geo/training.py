@@ -50,7 +50,7 @@ def train(
             if holds_pairs(folder):
                 log(f"A codec was given, so only {folder / CLEAN} is used, and {DEGRADED}/ is not.")
             images = clean_images(folder / CLEAN if holds_pairs(folder) else folder)
-            images = _without_repeats(images, log)
+            images = _without_duplicates(images, log)
         elif holds_pairs(folder):
             images = paired_images(folder)
         else:
@@ -58,11 +58,11 @@ def train(
                 "Give a codec to train for, as in --codec jpeg, or a folder of pairs that holds "
                 f"{CLEAN}/ and {DEGRADED}/. Received: {data}"
             )
-        _report_damage(images, log)
+        _report_earlier_loss(images, log)
         return training.train(images, out, codec, log=log, **options)
 
 
-def _without_repeats(images: list[FileImage], log: Callable[[str], None]) -> list[FileImage]:
+def _without_duplicates(images: list[FileImage], log: Callable[[str], None]) -> list[FileImage]:
     """Leaves out a VRT whose sources are also in the data. It would leak validation imagery into training."""
     files = {Path(image.raster.name).resolve() for image in images}
     kept = []
@@ -75,7 +75,7 @@ def _without_repeats(images: list[FileImage], log: Callable[[str], None]) -> lis
     return kept
 
 
-def _report_damage(images: Sequence[FileImage], log: Callable[[str], None]) -> None:
+def _report_earlier_loss(images: Sequence[FileImage], log: Callable[[str], None]) -> None:
     stride = -(-len(images) // _FILES_TO_SEARCH)
     signs = ((image.name, earlier_loss(image.raster, index % stride == 0)) for index, image in enumerate(images))
     if damaged := [f"{name} ({sign})" for name, sign in signs if sign]:

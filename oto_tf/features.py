@@ -34,7 +34,7 @@ def feature_maps(
     Args:
         model: A network from `oto_tf.OTO`, a loaded model, or what `oto_tf.load` takes.
         pixels: The decoded image, (height, width) or (height, width, bands), with the values that
-            `oto_tf.restore` takes. Where a codec's bands are restored in turn, the maps are those of the first turn.
+            `oto_tf.restore` takes. If the bands take several passes, the maps are those of the first.
         codec: How it was compressed. Pretrained models need it.
         scale: Which fusion: 0 is the finest.
 
@@ -48,11 +48,11 @@ def feature_maps(
     if fusion is None or fusion.fusion != "nonlinear":
         raise ArgumentError(f"{restorer.name} has no nonlinear fusion at this scale. Received: scale={scale}")
     image = as_image(pixels)
-    # With no codec to measure them by, the values must be on the 8-bit scale.
-    (JPEG() if codec is None else parse(codec)).check_values(image)
-    step = _first_pass(restorer, image, codec)
-    scaled = ((image[None, ..., step.bands] - np.array(step.offset)) * step.gain).astype("float32")
-    parameters = {name: ops.convert_to_tensor(step.parameters[name][None]) for name in restorer.parameters}
+    codec = None if codec is None else parse(codec)
+    (codec or JPEG()).check_values(image)  # Without a codec, the values must be on the 8-bit scale.
+    pass_ = _first_pass(restorer, image, codec)
+    scaled = ((image[None, ..., pass_.bands] - np.array(pass_.offset)) * pass_.gain).astype("float32")
+    parameters = {name: ops.convert_to_tensor(pass_.parameters[name][None]) for name in restorer.parameters}
     inputs = restorer.network_inputs(pad_to_multiple(ops.convert_to_tensor(scaled), restorer.alignment), parameters)
     terms = fusion.feature_maps(keras.Model(restorer.network.input, fusion.input)(inputs))
     height, width = (-(-side // (restorer.network.architecture.cell << scale)) for side in image.shape[:2])
@@ -78,12 +78,12 @@ def high_frequency_share(maps: np.ndarray, cutoff: float = PAPER_CUTOFF) -> floa
     return float(energy[np.hypot(rows[:, None], columns) > cutoff].sum() / energy.sum()) if energy.any() else np.nan
 
 
-def _first_pass(restorer: Restorer, image: np.ndarray, codec: Codec | str | None) -> Pass:
+def _first_pass(restorer: Restorer, image: np.ndarray, codec: Codec | None) -> Pass:
     if restorer.kind is None and (codec is None or image.dtype == np.uint8):
         return Pass(tuple(range(image.shape[2])))
-    if codec is None or restorer.kind not in (None, parse(codec).kind):
+    if codec is None or restorer.kind not in (None, codec.kind):
         raise ArgumentError(f"{restorer.name} needs the image's {restorer.kind} codec. Received: codec={codec}")
-    measured = parse(codec).measure([image])
+    measured = codec.measure([image])
     if reason := measured.why_untouched():
         raise ArgumentError(f"No network runs on this image, because {reason}.")
     return measured.passes(image.shape[2], image.dtype)[0]

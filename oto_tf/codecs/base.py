@@ -1,11 +1,13 @@
 """What every codec value provides."""
 
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from PIL import Image
 
 from ..errors import ArgumentError, DecodedValueError
 from ..geometry import Point
@@ -116,6 +118,13 @@ class Codec(ABC):
                 f"Pixels must have the values that the {self.kind} decoder gave{expected}, not rescaled ones. "
                 f"Received: {values.dtype} from {smallest:g} to {largest:g}"
             )
+
+
+def round_trip(pixels: np.ndarray, image_format: str, **options: Any) -> np.ndarray:
+    """Encodes and decodes with Pillow."""
+    stream = io.BytesIO()
+    Image.fromarray(pixels).save(stream, image_format, **options)
+    return np.asarray(Image.open(stream))
 
 
 def check_options(kind: str, options: Mapping[str, str], *known: str) -> None:

@@ -1,31 +1,29 @@
 """JPEG: quantisation tables and the way that bands were coded."""
 
 import copy
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from PIL import Image
 
 from ..errors import ArgumentError
 from ..geometry import Point
 from . import jpeg_search, scaling
-from .base import Codec, Pass, check_options
+from .base import Codec, Pass, check_options, round_trip
 from .jpeg_tables import Table, libjpeg9_quality, standard_tables
 
 # Chroma halved across, chroma halved down, bands coded alone, one band. A model takes a mode by its index here.
 MODE_FLAGS = {"420": (1, 1, 0, 0), "422": (1, 0, 0, 0), "444": (0, 0, 0, 0), "rgb": (0, 0, 1, 0), "grey": (0, 0, 0, 1)}
 MODES = tuple(MODE_FLAGS)
-_HALVED = ("420", "422")
+_SUBSAMPLED = ("420", "422")
 _PILLOW_SUBSAMPLING = {"444": 0, "422": 1, "420": 2}
 _FULL_RANGE_GAIN = 1 / 16
 _USUAL_STEP = 16.0
-# Soft data would be scaled far past the 8-bit range, and to colours that make the network invent detail.
+# Caps on the standard deviation after scaling. Blurry data would leave the 8-bit range, and cause false detail.
 _LARGEST_DEVIATION, _COLOUR_DEVIATION = 60.0, 35.0
 USELESS_STEP, FULL_STEP = 2.0, 8.0
-"""The correction fades in between these typical steps. Below the first, the network errs more than the codec did."""
+"""The correction fades in between these typical steps. Below the first, the network adds more error than it removes."""
 
 
 @dataclass(frozen=True, init=False)
@@ -111,9 +109,9 @@ class JPEG(Codec):
         together = 3 if self.mode in _PILLOW_SUBSAMPLING and image.shape[2] >= 3 else 0
         if together:
             subsampling = _PILLOW_SUBSAMPLING[self.mode]
-            result[..., :3] = _round_trip(image[..., :3], qtables=[luma, chroma], subsampling=subsampling)
+            result[..., :3] = round_trip(image[..., :3], "JPEG", qtables=[luma, chroma], subsampling=subsampling)
         for band in range(together, image.shape[2]):
-            result[..., band] = _round_trip(image[..., band], qtables=[luma])
+            result[..., band] = round_trip(image[..., band], "JPEG", qtables=[luma])
         return result.reshape(pixels.shape)
 
     def coarseness(self, dtype: np.dtype, measured: float | None = None) -> float:
@@ -140,7 +138,7 @@ class JPEG(Codec):
             return self
         gain, offset = _FULL_RANGE_GAIN, self.offset
         if samples and len(blocks := scaling.scene_blocks(samples)):
-            deviation = _COLOUR_DEVIATION if self.mode in _HALVED else _LARGEST_DEVIATION
+            deviation = _COLOUR_DEVIATION if self.mode in _SUBSAMPLED else _LARGEST_DEVIATION
             for_range = deviation / float(blocks.std(axis=(0, 1, 2)).max())
             gain = max(gain, min(scaling.typical_gain(blocks), for_range, 255 / max(self._known_tables()[0]), 1.0))
             offset = scaling.centring_offset(blocks, gain)
@@ -149,7 +147,7 @@ class JPEG(Codec):
         return measured
 
     def why_untouched(self) -> str | None:
-        if self.gain is None or self.tables is None or self.mode in _HALVED:
+        if self.gain is None or self.tables is None or self.mode in _SUBSAMPLED:
             return None
         if self._typical_step() * self.gain > USELESS_STEP:
             return None
@@ -177,9 +175,3 @@ class JPEG(Codec):
         if self.tables is None:
             raise ArgumentError("This needs one JPEG quality, as in jpeg:75; only training takes the whole range.")
         return self.tables
-
-
-def _round_trip(pixels: np.ndarray, **options: Any) -> np.ndarray:
-    stream = io.BytesIO()
-    Image.fromarray(pixels).save(stream, "JPEG", **options)
-    return np.asarray(Image.open(stream))

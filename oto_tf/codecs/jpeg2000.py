@@ -1,17 +1,15 @@
-"""JPEG 2000: how it was coded, and what its decoded pixels show of the loss."""
+"""JPEG 2000: how it was coded, and its quantisation as estimated from decoded pixels."""
 
-import io
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
-from PIL import Image
 
 from ..errors import ArgumentError
 from . import scaling, wavelet
-from .base import Codec, Pass, check_options
+from .base import Codec, Pass, check_options, round_trip
 from .transforms import LUMA
 
 # Below the first gap, rounding to whole levels is most of the error. From the second on, the residual counts in full.
@@ -49,7 +47,7 @@ class QuantisationEstimate:
         gap = self.gap * min(1.0, self.gain)
         for_gap = min(gap / _FULL_GAP, 1) if gap > _USELESS_GAP else 0
         if self.gain != 1:
-            # Scaled data can reach far outside the 8-bit range, beside a collar or when soft. The network errs there.
+            # Scaled data can leave the 8-bit range, beside a collar or if blurry, and the network is unreliable there.
             for_gap = np.clip((gap - _USELESS_GAP) / _FULL_GAP, 0, 1) * np.clip(self.sharpness / _SOFT, 0.5, 1)
         # In imagery that is nearly as sharp as noise, an error well below the pixels' differences cannot be predicted.
         for_noise = max((_NOISE_LIKE - self.sharpness) / (_NOISE_LIKE - _SHARP), (self.gap / self.difference) ** 2)
@@ -160,7 +158,7 @@ class JPEG2000(Codec):
         return decoded.clip(*self.value_range(pixels.dtype)).astype(pixels.dtype).reshape(pixels.shape)
 
     def coarseness(self, dtype: np.dtype, measured: float | None = None) -> float:
-        return min((loss.gap * loss.gain for loss in self.losses or () if loss.gap), default=measured or _USUAL_GAP)
+        return min((each.gap * each.gain for each in self.losses or () if each.gap), default=measured or _USUAL_GAP)
 
     @property
     def dtype(self) -> np.dtype:
@@ -175,17 +173,17 @@ class JPEG2000(Codec):
             return self
         windows = [window for window in map(np.atleast_3d, samples) if min(window.shape[:2]) >= self.grid]
         bands = windows[0].shape[2] if windows else 0
-        losses = []
+        estimates = []
         if bands >= 3 and self.colour_transform is not False:
             colour = self._measure(windows, (0, 1, 2))
             # Where bands were coded alone, luma shows only green's gap, times green's weight in it.
             if self.colour_transform or colour.gap > 0.8 * self._measure(windows, (1,)).gap:
-                losses.append(colour)
-        losses += [self._measure(windows, (band,)) for band in range(3 * len(losses), bands)]
-        return replace(self, losses=tuple(losses))
+                estimates.append(colour)
+        estimates += [self._measure(windows, (band,)) for band in range(3 * len(estimates), bands)]
+        return replace(self, losses=tuple(estimates))
 
     def why_untouched(self) -> str | None:
-        if self.losses is None or any(loss.strength for loss in self.losses):
+        if self.losses is None or any(estimate.strength for estimate in self.losses):
             return None
         if self.reversible:
             return "it is lossless JPEG 2000, or too close to that for its pixels to show any loss"
@@ -194,10 +192,10 @@ class JPEG2000(Codec):
     def passes(self, bands: int, dtype: np.dtype) -> list[Pass]:
         if self.losses is None:
             raise ArgumentError("A JPEG 2000 codec must see the pixels first: call codec.measure([pixels]).")
-        measured = sum(len(loss.bands) for loss in self.losses)
+        measured = sum(len(estimate.bands) for estimate in self.losses)
         if self.losses and bands > measured:
             raise ArgumentError(f"This JPEG 2000 codec was measured on {measured} bands. Received: bands={bands}")
-        return [loss.as_pass() for loss in self.losses if loss.strength and max(loss.bands) < bands]
+        return [estimate.as_pass() for estimate in self.losses if estimate.strength and max(estimate.bands) < bands]
 
     def value_range(self, dtype: np.dtype) -> tuple[float, float]:
         low, high = super().value_range(dtype)
@@ -207,9 +205,8 @@ class JPEG2000(Codec):
         return (max(low, -half), min(high, half - 1)) if dtype.kind == "i" else (low, min(high, 2 * half - 1))
 
     def _round_trip(self, pixels: np.ndarray) -> np.ndarray:
-        stream = io.BytesIO()
-        Image.fromarray(pixels).save(
-            stream,
+        return round_trip(
+            pixels,
             "JPEG2000",
             no_jp2=True,
             irreversible=not self.reversible,
@@ -219,7 +216,6 @@ class JPEG2000(Codec):
             quality_mode="dB" if self.ratio is None else "rates",
             quality_layers=[self.ratio or self.psnr],
         )
-        return np.asarray(Image.open(stream))
 
     def _measure(self, windows: Sequence[np.ndarray], bands: tuple[int, ...]) -> QuantisationEstimate:
         windows = [np.nan_to_num(window[..., bands], posinf=0, neginf=0) for window in windows]

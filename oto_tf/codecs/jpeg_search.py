@@ -1,7 +1,7 @@
 """Searches decoded pixels for JPEG's block grid and quantisation steps.
 
-Decoded blocks transform back onto multiples of the quantisation table, up to rounding. Nothing else does that, and
-any resampling, filtering or restoring ends it. So a guess is made cheaply, and accepted only on that proof.
+The DCT of a decoded block lies on multiples of the quantisation table, up to rounding. Resampling, filtering or
+restoring destroys that. The search guesses the grid cheaply, and accepts it only if the coefficients pass this test.
 """
 
 from collections.abc import Sequence
@@ -14,17 +14,17 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ..geometry import Point
 from .jpeg_tables import standard_tables
-from .transforms import LUMA, TO_YCC, dct, jpeg_decoder
+from .transforms import LUMA, TO_YCC, dct, jpeg_decoder, split_blocks
 
 SAMPLE_GRID = 16
 """Samples are cut on multiples of this, the side of a block of halved chroma."""
 FINE_QUALITY = 85
 """From here up, restoring moves coefficients too little to take them off their steps."""
 HIGHEST_QUALITY = 92
-"""Above this the steps are so near the rounding that restored pixels still pass for decoded ones."""
+"""Above this the steps are so near the rounding that restored pixels cannot be told from decoded ones."""
 
 _LARGEST_PATCH, _SMALLEST_PATCH = 80, 48
-_PATCHES_TO_GUESS, _PATCHES_TO_PROVE = 3, 32
+_PATCHES_TO_GUESS, _PATCHES_TO_VERIFY = 3, 32
 _COEFFICIENTS_TO_RANK = 4000
 _ZERO = 0.75
 _NOT_ZERO = 2.5  # Rounding a block that varies along one axis only can move a coefficient nearly this far.
@@ -52,11 +52,11 @@ class _Match:
     scatter: float
 
     @property
-    def proven(self) -> bool:
+    def verified(self) -> bool:
         # Restoring moves finely quantised coefficients too little to miss, but further than rounding does.
         unrestored = self.quality < FINE_QUALITY or self.scatter <= _ROUNDING_NOISE
-        sure = self.hit_rate >= _MIN_HIT_RATE and self.log_odds >= _MIN_LOG_ODDS
-        return sure and unrestored and self.quality <= HIGHEST_QUALITY
+        likely = self.hit_rate >= _MIN_HIT_RATE and self.log_odds >= _MIN_LOG_ODDS
+        return likely and unrestored and self.quality <= HIGHEST_QUALITY
 
 
 def search(samples: Sequence[np.ndarray]) -> tuple[int, str, Point] | None:
@@ -68,7 +68,7 @@ def search(samples: Sequence[np.ndarray]) -> tuple[int, str, Point] | None:
     side = len(patches[0]) - 8
     row, col = origin
     aligned = np.stack(patches)[:, row : row + side, col : col + side].astype("float32")
-    settings = _prove(aligned)
+    settings = _verify(aligned)
     return settings and (*settings, origin)
 
 
@@ -86,7 +86,7 @@ def _starts_at_corner(window: np.ndarray) -> bool:
     luma = _luma(window[: side + 1, : side + 1, :3].astype("float32"))
     side -= side % 8
     shifted = (luma[None, row : row + side, col : col + side, None] for row, col in ((0, 0), (1, 0), (0, 1)))
-    zeros = [np.count_nonzero(np.abs(dct(8) @ _blocks(each)[..., 0] @ dct(8).T) < _ZERO) for each in shifted]
+    zeros = [np.count_nonzero(np.abs(dct(8) @ split_blocks(each)[..., 0] @ dct(8).T) < _ZERO) for each in shifted]
     return bool(zeros[0] > 1.25 * max(zeros[1:]))
 
 
@@ -95,7 +95,7 @@ def _luma(pixels: np.ndarray) -> np.ndarray:
 
 
 def _patches(samples: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Equal squares on the 16 px grid: the most telling first, then others from all over."""
+    """Equal squares on the 16 px grid: the most detailed first, then others from all over."""
     windows = [np.atleast_3d(sample) for sample in samples if sample.dtype == np.uint8]
     room = max((min(window.shape[:2]) for window in windows), default=0)
     side = min(_LARGEST_PATCH, room // SAMPLE_GRID * SAMPLE_GRID)
@@ -106,13 +106,13 @@ def _patches(samples: Sequence[np.ndarray]) -> list[np.ndarray]:
         for window in windows
         for row, col in product(*(range(0, length - side + 1, side) for length in window.shape[:2]))
     ]
-    patches = patches[:: -(-len(patches) // (8 * _PATCHES_TO_PROVE))]
+    patches = patches[:: -(-len(patches) // (8 * _PATCHES_TO_VERIFY))]
     sparse = np.stack([patch[::8, ::2, :3] for patch in patches]).astype("int16")
     detail = np.minimum(np.abs(np.diff(sparse, axis=2)), 8).mean(axis=(1, 2, 3))
     unclipped = ((sparse > 0) & (sparse < 255)).all(axis=3).mean(axis=(1, 2))
     ranked = [patches[index] for index in np.argsort(-detail * unclipped**4, kind="stable") if detail[index]]
     rest = ranked[_PATCHES_TO_GUESS:]
-    return ranked[:_PATCHES_TO_GUESS] + rest[:: 1 + len(rest) // _PATCHES_TO_PROVE]
+    return ranked[:_PATCHES_TO_GUESS] + rest[:: 1 + len(rest) // _PATCHES_TO_VERIFY]
 
 
 def _guess_origin(patches: Sequence[np.ndarray]) -> tuple[int, int] | None:
@@ -127,31 +127,26 @@ def _guess_origin(patches: Sequence[np.ndarray]) -> tuple[int, int] | None:
     return (int(row), int(col)) if zeros[row, col] > typical + 5 * np.sqrt(typical) else None
 
 
-def _prove(patches: np.ndarray) -> tuple[int, str] | None:
+def _verify(patches: np.ndarray) -> tuple[int, str] | None:
     """The quality and mode of (patches, side, side, bands) pixels whose blocks start at their corner."""
     bands = patches.shape[-1]
-    blocks = _blocks(patches)
+    blocks = split_blocks(patches)
     alone = [_coefficients(blocks[..., band], blocks[..., band]) for band in range(bands)]
     match = _best_match(np.concatenate(alone[:3]))
     mode = "grey"
     if bands >= 3 and np.ptp(patches[..., :3], axis=-1).any():
         mode = "rgb"
         luma = _best_match(_coefficients(blocks[..., :3] @ LUMA, blocks[..., :3]))
-        subsampling = _subsampling(patches[..., :3], luma.quality) if luma.proven else None
-        # Dull colours coded alone are mostly quantised alike, so they nearly pass for full chroma.
-        if subsampling in ("420", "422") or (luma.proven and luma.hit_rate >= match.hit_rate - 0.002):
+        subsampling = _subsampling(patches[..., :3], luma.quality) if luma.verified else None
+        # Dull colours coded alone are mostly quantised alike, so they look almost like 4:4:4.
+        if subsampling in ("420", "422") or (luma.verified and luma.hit_rate >= match.hit_rate - 0.002):
             if subsampling is None:
                 return None
             match, mode, alone = luma, subsampling, alone[3:]
     # A band that was added after the compression must not be taken for part of it.
-    if match.proven and all(_match(band, match.quality).hit_rate >= _MIN_BAND_HIT_RATE for band in alone):
+    if match.verified and all(_match(band, match.quality).hit_rate >= _MIN_BAND_HIT_RATE for band in alone):
         return match.quality, mode
     return None
-
-
-def _blocks(patches: np.ndarray) -> np.ndarray:
-    count, side, _, bands = patches.shape
-    return patches.reshape(count, side // 8, 8, side // 8, 8, bands).swapaxes(2, 3).reshape(-1, 8, 8, bands)
 
 
 def _coefficients(plane: np.ndarray, decoded: np.ndarray) -> np.ndarray:
@@ -159,7 +154,7 @@ def _coefficients(plane: np.ndarray, decoded: np.ndarray) -> np.ndarray:
     flat = decoded.reshape(len(decoded), -1)
     kept = plane[(flat.min(axis=1) > 0) & (flat.max(axis=1) < 255)]
     sizes = np.abs(dct(8) @ kept @ dct(8).T).reshape(-1, 64)[:, 1:]
-    # A repeated pattern is one piece of evidence, however often it repeats.
+    # Identical blocks count once.
     _, first = np.unique(np.round(sizes @ np.sqrt(np.arange(2, 65)), 1), return_index=True)
     return sizes[np.sort(first)]
 
@@ -176,12 +171,12 @@ def _match(sizes: np.ndarray, quality: int) -> _Match:
     steps, errors = _distances(sizes, _luma_steps()[quality - 1])
     tolerance = np.minimum(1 + steps / 16, _NOT_ZERO)
     chance = 2 * tolerance / steps
-    telling = chance < 0.7
-    if not telling.any():
+    informative = chance < 0.7
+    if not informative.any():
         return _Match(quality, 1.0, 0.0, 0.0)
-    hits = (errors < tolerance)[telling]
-    scatter = np.sqrt(np.square(np.minimum(errors[telling], 1)).mean())
-    log_odds = np.where(hits, -np.log(chance[telling]), np.log(1 - _MIN_HIT_RATE)).sum()
+    hits = (errors < tolerance)[informative]
+    scatter = np.sqrt(np.square(np.minimum(errors[informative], 1)).mean())
+    log_odds = np.where(hits, -np.log(chance[informative]), np.log(1 - _MIN_HIT_RATE)).sum()
     enough = np.count_nonzero((sizes > _NOT_ZERO).any(axis=1)) >= _MIN_BLOCKS
     return _Match(quality, float(hits.mean()), float(log_odds) if enough else 0.0, float(scatter))
 
@@ -202,9 +197,9 @@ def _subsampling(patches: np.ndarray, quality: int) -> str | None:
     tables = np.stack([table, table])
     tables[1, 0, 0] = luma_table[0, 0]
     # Clipping spoils the chroma of the blocks around it, so only those furthest from any count.
-    clipped = np.isin(_blocks(patches), (0, 255)).sum(axis=(1, 2, 3)).reshape(len(patches), side // 8 + 1, -1)
+    clipped = np.isin(split_blocks(patches), (0, 255)).sum(axis=(1, 2, 3)).reshape(len(patches), side // 8 + 1, -1)
     nearby = sliding_window_view(clipped, (3, 3), axis=(1, 2)).sum(axis=(3, 4))
-    sound = (nearby <= np.sort(nearby, axis=None)[:_MIN_BLOCKS].max()).repeat(8, axis=1).repeat(8, axis=2)
+    unclipped = (nearby <= np.sort(nearby, axis=None)[:_MIN_BLOCKS].max()).repeat(8, axis=1).repeat(8, axis=2)
 
     def error(down: str, across: str, row: int, col: int) -> float:
         (to_rows, from_rows), (to_cols, from_cols) = _decoder(down, side), _decoder(across, side)
@@ -212,7 +207,7 @@ def _subsampling(patches: np.ndarray, quality: int) -> str | None:
         steps = np.tile(tables[:, None, None], (len(from_rows) // 8, len(from_cols) // 8))
         again = to_rows @ (steps * np.round(coefficients / steps)) @ to_cols.T
         change = again[..., 8 - row : side - row, 8 - col : side - col] - chroma[..., 8:side, 8:side]
-        return float(np.minimum(np.square(change), 4).mean(axis=2)[:, sound].mean(axis=1).min())
+        return float(np.minimum(np.square(change), 4).mean(axis=2)[:, unclipped].mean(axis=1).min())
 
     upsamplers = ("triangle", "dct", "repeat")
     errors = {
@@ -220,7 +215,7 @@ def _subsampling(patches: np.ndarray, quality: int) -> str | None:
         "422": min(error("none", how, 0, col) for how, col in product(upsamplers, (0, 8))),
         "444": error("none", "none", 0, 0),
     }
-    # Whatever halved chroma explains, full chroma may explain as well; the reverse is no accident.
+    # 4:4:4 can also fit subsampled chroma, so a tie goes to the subsampled mode.
     least = min(errors.values())
     tie = _CHROMA_TIE / max(1, table[0, 0] / 8) ** 2  # Fine steps let full chroma fit some of the rounding too.
     return next(mode for mode in errors if errors[mode] <= least + tie) if least < _MAX_CHROMA_ERROR else None

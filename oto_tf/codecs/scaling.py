@@ -1,8 +1,10 @@
-"""Bringing data of more than 8 bits to the contrast that the networks know."""
+"""Scaling data of more than 8 bits to the contrast that the networks were trained on."""
 
 from collections.abc import Sequence
 
 import numpy as np
+
+from .transforms import split_blocks
 
 # Neighbouring pixels of 8-bit aerial imagery differ by about this much.
 _TYPICAL_DIFFERENCE = 8.0
@@ -10,13 +12,8 @@ _TYPICAL_DIFFERENCE = 8.0
 
 def scene_blocks(windows: Sequence[np.ndarray]) -> np.ndarray:
     """The windows' whole 8x8 blocks as float (blocks, 8, 8, bands), without the flat ones: collars and fill."""
-    blocks = []
-    for window in map(np.atleast_3d, windows):
-        rows, cols, bands = window.shape[0] // 8, window.shape[1] // 8, window.shape[2]
-        tiled = window[: 8 * rows, : 8 * cols].reshape(rows, 8, cols, 8, bands).swapaxes(1, 2)
-        blocks.append(tiled.reshape(-1, 8, 8, bands).astype("float32"))
-    together = np.concatenate(blocks)
-    return together[(together != together[:, :1, :1]).any(axis=(1, 2, 3))]
+    blocks = np.concatenate([split_blocks(np.atleast_3d(window)).astype("float32") for window in windows])
+    return blocks[(blocks != blocks[:, :1, :1]).any(axis=(1, 2, 3))]
 
 
 def neighbour_difference(blocks: np.ndarray) -> float:

@@ -12,7 +12,7 @@ from . import scaling
 from .base import Codec, Pass, check_options
 
 FINEST_RATIO = 2.5
-"""At this ratio of 8-bit samples, or twice it of 16-bit ones, too little is lost for a model to win any back."""
+"""At this ratio of 8-bit samples, or twice it of 16-bit ones, the loss is too small for a model to reduce."""
 
 _USUAL_RATIO = 8.0
 _BLOCKS = tuple(2**power for power in range(2, 11))

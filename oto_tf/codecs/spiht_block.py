@@ -62,7 +62,7 @@ def _walk(stream: np.ndarray, source: np.ndarray, encoding: bool) -> np.ndarray:
     """Makes SPIHT's decisions until the stream ends, and returns the coefficients as a decoder then knows them.
 
     The encoder answers each question from `source` and writes the answer; the decoder reads it. One walk serves
-    both, so they cannot fall out of step.
+    both, so they cannot disagree.
     """
     size, limit, position = len(source), 8 * len(stream), 0
     known = np.zeros(size)

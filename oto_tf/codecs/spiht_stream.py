@@ -1,4 +1,4 @@
-"""An image as one embedded stream: its blocks are coded alone, and their bytes take turns."""
+"""An image as one embedded stream: its blocks are coded alone, and their bytes are interleaved."""
 
 import os
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numpy as np
 
 from .spiht_block import compiled, decode_blocks, encode_blocks, z_order
 
-_LEAD_BYTES = 4  # Even a sliver of a block at the image's edge needs its header and its mean.
+_LEAD_BYTES = 4  # Even a narrow block at the image's edge needs its header and its mean.
 _PIXELS_PER_TASK = 2**17
 
 
@@ -19,16 +19,16 @@ def encode(image: np.ndarray, side: int, budget: int) -> bytes:
     tiles = padded.reshape(-1, side, padded.shape[1] // side, side, bands).transpose(0, 2, 4, 1, 3)
     blocks = tiles.astype(np.float32, order="C").reshape(-1, side, side)
     blocks -= _middle(image.dtype)
-    streams, lengths, turns = _layout(image.shape, side, budget)
+    streams, lengths, positions = _layout(image.shape, side, budget)
     _in_parallel(encode_blocks, blocks, streams, lengths)
-    return streams[turns].tobytes()
+    return streams[positions].tobytes()
 
 
 def decode(stream: bytes, side: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """The (height, width, bands) image that any prefix of a stream describes."""
     height, width, bands = shape
-    streams, lengths, turns = _layout(shape, side, len(stream))
-    streams[turns] = np.frombuffer(stream, np.uint8)
+    streams, lengths, positions = _layout(shape, side, len(stream))
+    streams[positions] = np.frombuffer(stream, np.uint8)
     blocks = np.empty((len(lengths), side, side), np.float32)
     _in_parallel(decode_blocks, blocks, streams, lengths)
     blocks += _middle(dtype)
@@ -49,13 +49,13 @@ def _layout(
     heights, widths = (np.minimum(side, extent - np.arange(0, extent, side)) for extent in shape[:2])
     areas = np.outer(heights, widths).repeat(shape[2])
     owners, offsets, lengths = np.empty(length, np.int32), np.empty(length, np.int32), np.zeros_like(areas)
-    _take_turns(areas, owners, offsets, lengths)
+    _interleave(areas, owners, offsets, lengths)
     return np.zeros((len(areas), lengths.max()), np.uint8), lengths, (owners, offsets)
 
 
 @compiled
-def _take_turns(areas: np.ndarray, owners: np.ndarray, offsets: np.ndarray, lengths: np.ndarray) -> None:
-    """Deals out bytes in rounds: the first block gets one in each, and every block keeps pace by its area."""
+def _interleave(areas: np.ndarray, owners: np.ndarray, offsets: np.ndarray, lengths: np.ndarray) -> None:
+    """Assigns bytes in rounds: the first block gets one in each, and the others in proportion to their area."""
     position = 0
     while position < len(owners):
         turn = lengths[0] + 1

@@ -18,6 +18,13 @@ CDF97_GAIN = 1.149604398860241
 """The low band's gain that makes it nearly orthonormal, so that a coefficient weighs the same in every subband."""
 
 
+def split_blocks(pixels: np.ndarray) -> np.ndarray:
+    """The whole 8x8 blocks of (..., height, width, bands) pixels, as (blocks, 8, 8, bands)."""
+    rows, cols, bands = pixels.shape[-3] // 8, pixels.shape[-2] // 8, pixels.shape[-1]
+    tiled = pixels[..., : 8 * rows, : 8 * cols, :].reshape(*pixels.shape[:-3], rows, 8, cols, 8, bands)
+    return tiled.swapaxes(-4, -3).reshape(-1, 8, 8, bands)
+
+
 @cache
 def dct(size: int) -> np.ndarray:
     """The orthonormal DCT along one axis, as (frequency, position)."""

@@ -21,7 +21,7 @@ _EDGES = 2.0 ** (np.arange(_OCTAVES * _BINS_PER_OCTAVE + 1) / _BINS_PER_OCTAVE -
 _BORDER = 2  # Coefficients this near a window's edge depend on pixels outside it.
 _MIN_CONTRAST = 2.5
 _MIN_SIGMAS = 4.0
-_CALM_COUNT = 30
+_SMOOTH_COUNT = 30
 
 
 def details(plane: np.ndarray, reversible: bool, levels: int = LEVELS) -> Iterator[np.ndarray]:
@@ -42,21 +42,21 @@ def find_gap(planes: Sequence[np.ndarray], reversible: bool, levels: int = LEVEL
 
     Args:
         planes: Windows of the component. Coders share their bits out tile by tile, so windows may differ; the
-            result is then one that about three quarters of the busy ones reach.
+            result is then one that about three quarters of the textured ones reach.
         reversible: Whether the coder used the 5/3 filter, not the 9/7.
         levels: The number of wavelet levels that it used.
     """
-    windows = [list(details(plane, reversible, levels)) for plane in planes if not _is_drawn(plane)]
+    windows = [list(details(plane, reversible, levels)) for plane in planes if not _is_synthetic(plane)]
     windows = [window for window in windows if window]
     gaps = [_gap(window, reversible) for window in windows]
     if not any(gaps):  # Each window may have too few coefficients to show it alone.
         return _gap([np.sort(np.concatenate(level)) for level in zip(*windows, strict=True)], reversible)
-    # A calm window, such as water, is coded finely because it is cheap, and there is little in it to harm.
+    # A smooth window, such as water, is coded finely because it is cheap, and there is little in it to harm.
     large = max(gaps)
     votes = sorted(
         gap
         for gap, window in zip(gaps, windows, strict=True)
-        if gap > large / 2 or sum(_count(sizes, large, np.inf) for sizes in window) > _CALM_COUNT
+        if gap > large / 2 or sum(_count(sizes, large, np.inf) for sizes in window) > _SMOOTH_COUNT
     )
     return votes[len(votes) // 4]
 
@@ -86,7 +86,7 @@ def _count(sizes: np.ndarray, start: np.ndarray | float, stop: np.ndarray | floa
 
 
 def _gap(levels: Sequence[np.ndarray], reversible: bool) -> float:
-    """The magnitude at which the histogram of any level rises most surely. A natural one only ever falls."""
+    """The magnitude at which the histogram of any level rises most significantly. An uncoded one only falls."""
     best_sigmas, best_gap = _MIN_SIGMAS, 0.0
     for sizes, weight in zip(levels, _WEIGHTS_53, strict=False):
         if reversible:
@@ -105,8 +105,8 @@ def _gap(levels: Sequence[np.ndarray], reversible: bool) -> float:
     return best_gap
 
 
-def _is_drawn(plane: np.ndarray) -> bool:
-    """Whether it is mostly hard steps between flat areas, as a map is. Those have a gap with no coder's help."""
+def _is_synthetic(plane: np.ndarray) -> bool:
+    """Whether it is mostly hard steps between flat areas, as a map is. Those have a gap even if uncoded."""
     steps = np.abs(np.diff(plane.astype("float32"), axis=1))
     large = steps[:, 1:-1] > 2
     alone = large & (steps[:, :-2] == 0) & (steps[:, 2:] == 0)

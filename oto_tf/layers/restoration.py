@@ -80,30 +80,30 @@ class Restore(keras.layers.Layer):
     def call(self, images: Tensor) -> Tensor:
         images = ops.cast(images, "float32")
         if self._recipe.refuses_rescaled:
-            images = _as_decoded(images, *self._recipe.limits)
+            images = _check_values(images, *self._recipe.limits)
         if images.shape[-1] != self._recipe.bands:
             raise ArgumentError(f"This layer was built for {self._recipe.bands} bands. Received: {images.shape[-1]}")
         bands = {band: images[..., band : band + 1] for band in range(self._recipe.bands)}
-        for step in self._recipe.passes:
-            whole = step.bands == tuple(bands)
-            pixels = images if whole else ops.concatenate([bands[band] for band in step.bands], axis=-1)
-            restored = self._run(pixels, step)
+        for pass_ in self._recipe.passes:
+            whole = pass_.bands == tuple(bands)
+            pixels = images if whole else ops.concatenate([bands[band] for band in pass_.bands], axis=-1)
+            restored = self._run(pixels, pass_)
             if whole and len(self._recipe.passes) == 1:
                 return restored
-            bands |= {band: restored[..., place : place + 1] for place, band in enumerate(step.bands)}
+            bands |= {band: restored[..., place : place + 1] for place, band in enumerate(pass_.bands)}
         return ops.concatenate(list(bands.values()), axis=-1)
 
-    def _run(self, pixels: Tensor, step: Pass) -> Tensor:
-        offset, (rows, columns) = np.array(step.offset, "float32"), self._recipe.margin
+    def _run(self, pixels: Tensor, pass_: Pass) -> Tensor:
+        offset, (rows, columns) = np.array(pass_.offset, "float32"), self._recipe.margin
         for axis, margin in enumerate((rows, columns), 1):
             if margin:
                 pixels = ops.take(pixels, ops.maximum(ops.arange(-margin, ops.shape(pixels)[axis]), 0), axis=axis)
-        inputs = {"pixels": (pixels - offset) * step.gain}
+        inputs = {"pixels": (pixels - offset) * pass_.gain}
         for name, (shape, dtype) in self.restorer.parameters.items():
-            value = ops.convert_to_tensor(np.asarray(step.parameters[name], dtype))
+            value = ops.convert_to_tensor(np.asarray(pass_.parameters[name], dtype))
             inputs[name] = ops.broadcast_to(value, (ops.shape(pixels)[0], *shape))
         restored = self.restorer(inputs, training=False)[:, rows:, columns:]
-        return ops.clip(restored / step.gain + offset, *self._recipe.limits)
+        return ops.clip(restored / pass_.gain + offset, *self._recipe.limits)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
@@ -121,7 +121,7 @@ class Restore(keras.layers.Layer):
         return cls(_Recipe.from_config(config.pop("plan")), restorer, **config)
 
 
-def _as_decoded(images: Tensor, low: float, high: float) -> Tensor:
+def _check_values(images: Tensor, low: float, high: float) -> Tensor:
     """`Codec.check_values`, inside the graph."""
     outside = ops.any((images < low) | (images > high))
     rescaled = ops.any(images % 1 > 0) & ~ops.any(ops.abs(images) > 2)
@@ -141,8 +141,8 @@ class _Recipe:
 
     def to_config(self) -> dict[str, Any]:
         passes = [
-            vars(step) | {"parameters": {name: np.asarray(value).tolist() for name, value in step.parameters.items()}}
-            for step in self.passes
+            vars(each) | {"parameters": {name: np.asarray(value).tolist() for name, value in each.parameters.items()}}
+            for each in self.passes
         ]
         return vars(self) | {"passes": passes, "limits": list(self.limits), "margin": list(self.margin)}
 

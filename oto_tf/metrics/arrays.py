@@ -12,7 +12,7 @@ from ..pixels import as_image
 from . import formulas
 
 METRICS = ("psnr", "ssim", "psnr_b")
-WINDOW = 1024  # The side of what a scorer counts in each of its windows.
+WINDOW = 1024  # The side of a scorer's window, without its overlap.
 _TILE = 128  # Divides a window, and keeps the passes of SSIM in the cache.
 Window = tuple[slice, slice]
 
@@ -78,7 +78,7 @@ def psnr_b(
 def default_peak(truth: np.ndarray, *others: np.dtype) -> float:
     """255 for 8-bit integers, 65535 for 16-bit ones, and 1 for floats from 0 to 1. Anything else has no default.
 
-    Nor has an original whose images, of the dtypes `others`, are unsigned integers of another depth.
+    `others` are the dtypes of the images to score. If one is unsigned and of another depth, there is no default.
     """
     for other in others:
         if other.kind == "u" and other.itemsize != truth.dtype.itemsize:

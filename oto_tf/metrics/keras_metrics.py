@@ -7,7 +7,8 @@ import numpy as np
 from keras import ops
 
 from ..errors import ArgumentError
-from .arrays import default_peak, formulas
+from . import formulas
+from .arrays import default_peak
 from .formulas import Array
 
 

@@ -69,7 +69,7 @@ def read_header(content: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
     content = check_size(content, _word(header.frame[2:]), _word(header.frame[4:]))
 
     names, sampling, slots = tf.unstack(tf.reshape(header.frame[7:], (3, 3)), axis=1)
-    # libjpeg's order of evidence.
+    # As in libjpeg, JFIF decides the colour space, then the Adobe segment, then the components' names.
     named_rgb = tf.reduce_all(names == list(b"RGB"))
     rgb = ~header.jfif & tf.where(header.adobe_transform < 0, named_rgb, header.adobe_transform == 0)
     samples = (sampling // 16) * (sampling % 16)
@@ -89,7 +89,7 @@ def read_header(content: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
 
 
 def _walk(content: Tensor) -> _Header:
-    """Goes from segment to segment up to the first scan. Stepping over them by length passes any thumbnail by."""
+    """Goes from segment to segment up to the first scan. Skipping them by length also skips any thumbnail."""
     size = tf.strings.length(content)
 
     def read(position: Tensor, count: int) -> Tensor:
@@ -106,7 +106,7 @@ def _walk(content: Tensor) -> _Header:
         return header._replace(position=header.position + tf.where(wide, 129, 65), tables=tables)
 
     def read_segment(header: _Header) -> _Header:
-        # Decoders pass over fill bytes and rubbish between segments.
+        # Decoders skip fill bytes and garbage between segments.
         ahead = read(header.position, _SEARCH_BYTES)
         starts = (ahead[:-1] == 0xFF) & (ahead[1:] != 0xFF) & (ahead[1:] != 0)
         found = tf.reduce_any(starts)

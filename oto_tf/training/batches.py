@@ -1,6 +1,6 @@
 """Batches of patches that depend only on the seed and the step.
 
-Each place in the global batch is a slot with its own endless row of tiles, and a step cuts one patch from a recent
+Each place in the global batch is a slot with its own endless sequence of tiles, and a step cuts one patch from a recent
 tile of each slot. So a worker prepares only its own slots, any number of workers see the same global batch, and a
 resumed run sees what it would have seen.
 """
@@ -20,10 +20,10 @@ from .images import Sampler
 
 Batch = dict[str, np.ndarray]
 
-_TILES_IN_PLAY = 1024
+_SHUFFLE_BUFFER_TILES = 1024
 _TILES_AHEAD = 4
 _BATCHES_AHEAD = 4
-_IDLE_SECONDS = 30  # After this a process leaves, so none outlives a killed run for long.
+_IDLE_SECONDS = 30  # An idle process then exits, so none outlives a killed run for long.
 _TILE, _CUT, _VALIDATION = range(3)
 
 
@@ -49,8 +49,8 @@ class Batches:
 
     def stream(self, first_step: int, slots: range) -> Generator[Batch, None, None]:
         """These slots of each batch from a step on, prepared ahead. Close it when done."""
-        depth = max(1, _TILES_IN_PLAY // self.size)
-        makers, cutters = ThreadPoolExecutor(2 * self.workers - 1), ThreadPoolExecutor(min(self.workers, 2))
+        depth = max(1, _SHUFFLE_BUFFER_TILES // self.size)
+        tile_pool, patch_pool = ThreadPoolExecutor(2 * self.workers - 1), ThreadPoolExecutor(min(self.workers, 2))
         # OpenJPEG holds the GIL. Unlike multiprocessing, loky neither forks TensorFlow nor reruns the user's script.
         processes = (
             loky.ProcessPoolExecutor(self.workers, timeout=_IDLE_SECONDS, env={"OMP_NUM_THREADS": "1"})
@@ -63,18 +63,18 @@ class Batches:
         try:
             for step in itertools.count(first_step):
                 newest = step // self.reuse
-                in_play = range(max(0, newest + 1 - depth), newest + 1)
+                buffered = range(max(0, newest + 1 - depth), newest + 1)
                 if step == first_step or step % self.reuse == 0:
                     rounds = {
-                        index: rounds.get(index) or [makers.submit(tile, index, slot) for slot in slots]
-                        for index in range(in_play.start, in_play.stop + _TILES_AHEAD)
+                        index: rounds.get(index) or [tile_pool.submit(tile, index, slot) for slot in slots]
+                        for index in range(buffered.start, buffered.stop + _TILES_AHEAD)
                     }
-                ready.append(cutters.submit(self._cut, step, slots, [rounds[index] for index in in_play]))
+                ready.append(patch_pool.submit(self._cut, step, slots, [rounds[index] for index in buffered]))
                 if len(ready) > _BATCHES_AHEAD:
                     yield ready.popleft().result()
         finally:
-            makers.shutdown(cancel_futures=True)
-            cutters.shutdown(cancel_futures=True)
+            tile_pool.shutdown(cancel_futures=True)
+            patch_pool.shutdown(cancel_futures=True)
             if processes:
                 processes.shutdown()
 

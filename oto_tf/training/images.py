@@ -96,7 +96,7 @@ def split(images: Sequence[Image], patch: int, grid: int) -> tuple[list[Part], l
     """The parts to train on, and those to validate on. They share no pixel, and do not depend on the seed.
 
     Whole images are held out where there are enough. Otherwise each gives a strip at the end of its longer side,
-    if it can spare one.
+    if it is large enough.
     """
     parts = [Part(image, Box.of_shape(image.shape)) for image in images if min(image.shape[:2]) >= patch]
     if not parts:
@@ -135,7 +135,7 @@ class Sampler:
 
     def __init__(self, parts: Sequence[Part], patch: int) -> None:
         self.parts, self.patch = parts, patch
-        # Once a window has turned up, a run of bad luck in sparse imagery must not end the training.
+        # Once one window has been found, the tries are unlimited, so that sparse imagery cannot end a run.
         self._has_data = False
         self._ends = np.cumsum([part.box.area for part in parts])
 

@@ -1,4 +1,4 @@
-"""Fitting a run to its steps or its minutes, a few seconds at a time."""
+"""Dividing a run into intervals of a few seconds, so that it ends on its step count or its time budget."""
 
 import math
 from typing import NamedTuple
@@ -7,7 +7,7 @@ _INTERVAL_SECONDS = 3.0
 
 
 class Interval(NamedTuple):
-    """The next steps, between two looks at the clock. During them the progress is `start + per_step * step`."""
+    """The next steps, between two checks of the time. During them the progress is `start + per_step * step`."""
 
     steps: int
     start: float

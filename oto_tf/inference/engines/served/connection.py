@@ -22,7 +22,7 @@ MAX_MESSAGE_BYTES = 64 * 2**20
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 8.0
 _Status = grpc.StatusCode
-# Restoring changes nothing on the server, so asking again is safe; these are the failures that it may mend.
+# Requests are idempotent, so these failures are retried.
 _TRANSIENT = {_Status.UNAVAILABLE, _Status.CANCELLED, _Status.DEADLINE_EXCEEDED, _Status.RESOURCE_EXHAUSTED}
 _TOO_LARGE = re.compile("larger than max|too large|OOM|[Oo]ut of memory")
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
@@ -46,7 +46,7 @@ class Connection:
 
     Args:
         address: The model, with the version to ask for.
-        seen: Whether the server is known to have had it. A server that restarts lacks it until it has loaded it.
+        seen: Whether the server has served it before. If so NOT_FOUND is retried, as the server may be restarting.
     """
 
     def __init__(self, address: Address, *, seen: bool) -> None:
@@ -55,10 +55,10 @@ class Connection:
         self._slots = threading.Semaphore(address.in_flight)
         self._calls: set[grpc.Future] = set()
         self._closed = threading.Event()
-        self._last_defeat: ServingError | None = None
+        self._last_failure: ServingError | None = None
 
     def close(self) -> None:
-        """Ends it for good. Requests under way, or waiting for their next try, fail at once."""
+        """Closes the connection. Requests under way, or waiting for their next try, fail at once."""
         self._closed.set()
         for call in self._calls.copy():
             call.cancel()
@@ -75,12 +75,12 @@ class Connection:
         return version, outputs
 
     def _send(self, request: bytes) -> bytes:
-        earlier_defeat, retries, timeouts = self._last_defeat, 0, 0
+        earlier_failure, retries, timeouts = self._last_failure, 0, 0
         while True:
             with self._slots:
-                # The requests that queued behind one that gave up would only wait as long again.
-                if (defeat := self._last_defeat) and defeat is not earlier_defeat:
-                    raise ServingError(str(defeat), defeat.status)
+                # Requests that were queued behind one that ran out of retries fail with it.
+                if (failure := self._last_failure) and failure is not earlier_failure:
+                    raise ServingError(str(failure), failure.status)
                 try:
                     return self._call(request)
                 except grpc.RpcError as error:
@@ -90,13 +90,13 @@ class Connection:
                 if status not in _TRANSIENT and not (self.seen and status == _Status.NOT_FOUND):
                     raise ServingError(problem, status.name)
                 if status == _Status.DEADLINE_EXCEEDED:
-                    # The connection may have died without a word, as when a firewall forgets it.
+                    # The connection may have been dropped silently, as by a firewall.
                     timeouts, self._channel = timeouts + 1, _open_channel(self.address)
                 # A second time-out means a slow server, which more requests would only slow further.
                 if retries == self.address.retries or timeouts == 2:
                     tries = f" Tried {retries + 1} times." if retries else ""
-                    self._last_defeat = ServingError(problem + tries, status.name)
-                    raise self._last_defeat
+                    self._last_failure = ServingError(problem + tries, status.name)
+                    raise self._last_failure
             if self.seen and not retries:
                 _log.warning("%s Trying again.", problem)
             self._closed.wait(min(_FIRST_WAIT * 2**retries, _LONGEST_WAIT) * random.uniform(0.8, 1.2))
@@ -114,7 +114,7 @@ class Connection:
             self._calls.discard(call)
 
     def _describe(self, status: grpc.StatusCode, details: str) -> str:
-        address, reason = self.address, _essence(details)
+        address, reason = self.address, _plain_message(details)
         if status == _Status.DEADLINE_EXCEEDED:
             advice = " If it is only slow, add ?timeout=SECONDS to its URL." if self.seen else ""
             return f"{address} did not answer within {address.timeout:g} s.{advice}"
@@ -131,7 +131,7 @@ class Connection:
         return f"{address} refused the request: {reason} ({status.name})."
 
 
-def _essence(details: str) -> str:
+def _plain_message(details: str) -> str:
     """A status message without TensorFlow's and gRPC's wrapping, on one line."""
     if assertion := re.search(r"assertion failed: \[(.*)\]", details):
         details = assertion[1]
@@ -141,7 +141,7 @@ def _essence(details: str) -> str:
 
 
 def _open_channel(address: Address) -> grpc.Channel:
-    # gRPC would print a log line for each fault that we report in words.
+    # gRPC would print a log line for each error that we already raise.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     options = {
         "grpc.max_receive_message_length": MAX_MESSAGE_BYTES + 2**20,
