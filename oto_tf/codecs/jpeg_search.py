@@ -74,20 +74,13 @@ def search(samples: Sequence[np.ndarray]) -> tuple[int, str, Point] | None:
 
 def find_origin(samples: Sequence[np.ndarray]) -> Point:
     """The first whole block of windows that are known to be 8-bit JPEG; their corner if nothing shows another."""
-    if not samples or _starts_at_corner(samples[len(samples) // 2]):
+    samples = [np.rint(sample).astype("uint8") if sample.dtype != np.uint8 else sample for sample in samples]
+    # The usual case is quick: a small part of the most detailed patch shows the corner.
+    patches = _patches(samples)
+    if not patches or _guess_origin([patches[0][:_SMALLEST_PATCH, :_SMALLEST_PATCH]]) == (0, 0):
         return 0, 0
-    found = search([np.rint(sample).astype("uint8") if sample.dtype != np.uint8 else sample for sample in samples])
+    found = search(samples)
     return found[2] if found else (0, 0)
-
-
-def _starts_at_corner(window: np.ndarray) -> bool:
-    """A quick test for the usual case: a shift of one pixel along either axis leaves far fewer zero coefficients."""
-    side = min(*window.shape[:2], 129) - 1
-    luma = _luma(window[: side + 1, : side + 1, :3].astype("float32"))
-    side -= side % 8
-    shifted = (luma[None, row : row + side, col : col + side, None] for row, col in ((0, 0), (1, 0), (0, 1)))
-    zeros = [np.count_nonzero(np.abs(dct(8) @ split_blocks(each)[..., 0] @ dct(8).T) < _ZERO) for each in shifted]
-    return bool(zeros[0] > 1.25 * max(zeros[1:]))
 
 
 def _luma(pixels: np.ndarray) -> np.ndarray:

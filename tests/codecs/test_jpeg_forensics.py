@@ -1,3 +1,5 @@
+from importlib.resources import files
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -34,6 +36,16 @@ def test_a_cropped_jpeg_is_found(quality, mode, row, col, extra_band):
     assert (codec.mode, origin) == (mode, (-row % 8, -col % 8))
     # Neighbouring qualities can differ only in steps that no coefficient reaches.
     assert codec.quality in (quality, quality + 1)
+
+
+@pytest.mark.parametrize(("factor", "quality"), [(1, 50), (1, 75), (2, 90), (4, 75)])
+def test_a_given_codec_finds_the_grid_that_detection_finds(factor, quality):
+    codec = JPEG(quality)
+    sample = read(files("oto_tf.geo") / "assets" / "sample.tif")[100:400, :300]
+    decoded = codec.degrade(sample.repeat(factor, 0).repeat(factor, 1)[:300, :300])
+    for row, col in (0, 0), (0, 1), (0, 4), (4, 0), (4, 4), (2, 4):
+        crop = decoded[row : row + 256, col : col + 256]
+        assert codec.find_origin([crop]) == find_jpeg([crop])[1] == (-row % 8, -col % 8)
 
 
 @pytest.mark.parametrize(("options", "mode"), [(YCBCR, "420"), (YCBCR | {"photometric": "rgb"}, "rgb")])
