@@ -17,6 +17,7 @@ from rasterio.errors import NotGeoreferencedWarning
 
 import oto_tf
 from oto_tf import geo
+from oto_tf.backend import start_quietly
 from oto_tf.codecs import parse
 
 TILE = 256
@@ -121,6 +122,7 @@ def cached(folder: Path, compute: Callable[[np.ndarray], np.ndarray], tiles: Seq
 
 @cache
 def _kind(model: str) -> str | None:
+    start_quietly()
     return oto_tf.load(model).kind if model.endswith(".keras") else None
 
 
