@@ -26,15 +26,15 @@ def info(
     """
     from dataclasses import asdict
 
-    from ..run.chunking import chunks_with_data, plan_for
+    from ..run.chunking import cells_with_data, plan_for
     from ..run.job import prepare
     from ..run.summary import multiply_adds, note_on, outcomes_of, summarise
     from ..write.destination import Space
 
     job = prepare(source, model, codec, aoi)
     raster, plan, outcomes = job.raster, plan_for(job), outcomes_of(job)
-    chunks = chunks_with_data(job, plan)
-    space = Space.of(job, chunks)
+    cells = cells_with_data(job, plan)
+    space = Space.of(job, plan.area(cells))
     facts = {
         "source": raster.label,
         "driver": raster.driver,
@@ -48,15 +48,15 @@ def info(
         "regions": [asdict(outcome) for outcome in outcomes],
         "halo": max((each.card.halo for each in job.models), default=0),
         "chunk": plan.chunk,
-        "chunks": len(chunks),
+        "chunks": int(cells.sum()),
         "multiply_adds": multiply_adds(job),
         "output_bytes": space.output,
         "scratch_bytes": space.scratch,
     }
-    print(json.dumps(facts, indent=2) if as_json else "\n".join(map(printable, _lines(facts))))
+    print(json.dumps(facts, indent=2) if as_json else "\n".join(map(printable, _lines(facts, raster.is_mosaic))))
 
 
-def _lines(facts: dict[str, Any]) -> list[str]:
+def _lines(facts: dict[str, Any], is_mosaic: bool) -> list[str]:
     from rich.filesize import decimal
 
     from ..run.summary import counted
@@ -67,7 +67,7 @@ def _lines(facts: dict[str, Any]) -> list[str]:
     ]
     for region in facts["regions"][:_LISTED_GROUPS]:
         found = f"{region['codec']}, from the {region['basis']}" if region["codec"] else "none that a model restores"
-        files = f"{counted(region['files'], 'source')}: " if facts["driver"] == "VRT" else ""
+        files = f"{counted(region['files'], 'source')}: " if is_mosaic else ""
         rows.append(("Codec", files + found.replace("from the given", "as given")))
     rows.append(("Plan", ". ".join(filter(None, (facts["summary"], facts["note"])))))
     rows.append(("Chunks", "{chunks:,} of {chunk[1]} x {chunk[0]} px, with a halo of {halo} px".format(**facts)))

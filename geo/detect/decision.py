@@ -12,6 +12,8 @@ from oto_tf.inference.models import Model
 from oto_tf.inference.prepare import Decision, prepare
 
 from ..errors import SourceError
+from ..read.access import is_remote
+from ..read.failures import retried
 from ..read.raster import Raster
 from .headers import Detection, detect
 from .pixels import detect_in_pixels, image_info, sample_windows
@@ -51,8 +53,7 @@ def examine(raster: Raster, given: Codec | None, model: Model | str) -> FileDeci
 
 def _find_codec(raster: Raster, given: Codec | None, model: Model | str) -> tuple[Detection, str]:
     """The codec and its basis. The user comes first, then the headers, the user's model and the pixels."""
-    with raster.dataset() as dataset:
-        header, restored_before = detect(dataset), MODEL_TAG in dataset.tags()
+    header, restored_before = retried(lambda: _read_headers(raster), is_remote(raster.name))
     if given is not None:
         return Detection(given, header.origin if type(header.codec) is type(given) else (0, 0)), "given"
     trained = None if restored_before or isinstance(model, str) else model.card.trained_codec
@@ -65,4 +66,11 @@ def _find_codec(raster: Raster, given: Codec | None, model: Model | str) -> tupl
         return found, "pixels"
     if restored_before:
         return Detection(reason="it is already restored"), "header"
-    return Detection(reason="it is not lossy-compressed, and its pixels show no JPEG damage"), "pixels"
+    stored = "it is not lossy-compressed" if header.is_known else f"the codec inside this {raster.driver} is not known"
+    return Detection(reason=f"{stored}, and its pixels show no JPEG damage"), "pixels"
+
+
+def _read_headers(raster: Raster) -> tuple[Detection, bool]:
+    """What the headers say, and whether they mark the file as one of our results."""
+    with raster.dataset() as dataset:
+        return detect(dataset), MODEL_TAG in dataset.tags()

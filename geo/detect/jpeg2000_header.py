@@ -10,7 +10,7 @@ from rasterio.io import DatasetReader
 from oto_tf.codecs import JPEG2000
 from oto_tf.errors import OtoError
 
-from ..read.access import open_bytes
+from ..read.access import open_bytes, stored_file
 from . import nitf
 
 _START = b"\xff\x4f\xff\x51"  # SOC, then SIZ
@@ -76,9 +76,8 @@ def read_header(dataset: DatasetReader) -> Codestream | None:
     in_nitf = dataset.driver == "NITF" and dataset.tags().get("NITF_IC") in ("C8", "M8")
     if not in_nitf and not dataset.driver.startswith("JP2"):
         return None
-    name, image = nitf.split_name(dataset.name)
-    with open_bytes(name) as file:
-        return parse(file, image)
+    with open_bytes(stored_file(dataset)) as file:
+        return parse(file, nitf.image_number(dataset.name))
 
 
 def parse(file: BinaryIO, image: int = 0) -> Codestream:

@@ -11,10 +11,10 @@ _DOWNGRADE_AT, _BY_EVENT, _EVENT_LENGTH = 280, b"999998", 40
 _STREAM_STARTS = (b"\xff", b"\x00\x00\x00\x0cjP")
 
 
-def split_name(name: str) -> tuple[str, int]:
-    """The file and the image's number in GDAL's name for a raster."""
-    part = re.fullmatch(r"NITF_IM:(\d+):(.*)", name, re.DOTALL)
-    return (part[2], int(part[1])) if part else (name, 0)
+def image_number(name: str) -> int:
+    """The image's number in GDAL's name for a raster."""
+    part = re.match(r"NITF_IM:(\d+):", name, re.IGNORECASE)
+    return int(part[1]) if part else 0
 
 
 def image_span(file: BinaryIO, image: int) -> tuple[int, int]:

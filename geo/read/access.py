@@ -2,14 +2,14 @@
 
 import io
 import os
+import re
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-import rasterio
 from rasterio.env import get_gdal_config
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.io import DatasetReader
@@ -19,19 +19,22 @@ from oto_tf.errors import ArgumentError
 from ..errors import FileError, NotARasterError, SourceError
 from ..redaction import public_name, remember
 from . import gdal_hooks
+from .failures import GDAL_RETRIES, lost_metadata_raised
 from .gdal_hooks import GDAL_ERRORS
 
 _SETTINGS = {
     # A progressive .jpg can only be decoded whole.
     "GDAL_ALLOW_LARGE_LIBJPEG_MEM_ALLOC": "YES",
     "GDAL_NUM_THREADS": "ALL_CPUS",
-    "GDAL_HTTP_MAX_RETRY": "3",
+    "GDAL_HTTP_MAX_RETRY": str(GDAL_RETRIES),
     "GDAL_HTTP_RETRY_DELAY": "1",
     "GDAL_HTTP_CONNECTTIMEOUT": "30",
     "GDAL_HTTP_LOW_SPEED_TIME": "60",
     "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
 }
 _PLAINLY_NOT_VRT = (".tif", ".tiff", ".jpg", ".jp2")
+_PART = re.compile(r"\w{2,}:(?!//)")
+_REMOTE = re.compile(r"(https?|ftp)://|/vsi(curl|s3|gs|az|adls|oss|swift|hdfs|webhdfs)")
 _CATCHING_WARNINGS = threading.Lock()
 
 
@@ -59,6 +62,18 @@ def check_name(name: str) -> None:
 def is_virtual(name: str) -> bool:
     """Whether only GDAL can read this name's bytes: a URL, a bucket, an archive's member."""
     return name.startswith("/vsi")
+
+
+def is_remote(name: str) -> bool:
+    """Whether a name, or that of the archive or container that it lies in, is read over a network."""
+    return bool(_REMOTE.search(name))
+
+
+def stored_file(dataset: DatasetReader) -> str:
+    """The file that holds a dataset's bytes, whatever syntax named the part of it that is open."""
+    if span := re.fullmatch(r"(?:JPEG|J2K)_SUBFILE:(?:Q\d+,)?(\d+),(\d+),(.*)", dataset.name, re.DOTALL):
+        return f"/vsisubfile/{span[1]}_{span[2]},{span[3]}"
+    return next(iter(dataset.files), dataset.name) if _PART.match(dataset.name) else dataset.name
 
 
 def likely_faults(name: str) -> str:
@@ -107,13 +122,17 @@ def cause_of(error: BaseException) -> str:
     return str(error).strip()
 
 
-def open_raster(source: str | os.PathLike[str]) -> DatasetReader:
-    """Opens a raster for reading, or says in one line why it cannot."""
+def open_raster(source: str | os.PathLike[str], options: Mapping[str, str] | None = None) -> DatasetReader:
+    """Opens a raster for reading, with GDAL's open options, or says in one line why it cannot."""
     name = gdal_name(source)
     try:
         # A TIFF that is opened with threads reads a failed request as zeros.
-        with settings(one_thread=is_virtual(name)), no_georeferencing_warning():
-            return rasterio.open(name)
+        with (
+            settings(one_thread=is_virtual(name) or is_remote(name)),
+            no_georeferencing_warning(),
+            lost_metadata_raised(name),
+        ):
+            return gdal_hooks.open_dataset(name, **options or {})
     except GDAL_ERRORS as error:
         cause = cause_of(error)
     if not is_virtual(name) and "No such file" in cause:
@@ -121,7 +140,7 @@ def open_raster(source: str | os.PathLike[str]) -> DatasetReader:
     if Path(name).is_dir():
         raise NotARasterError(f"{source} is a folder, not a raster. Only the oto restore command takes a folder.")
     if "not recognized as" in cause:
-        raise NotARasterError(f"{source} is not a raster that GDAL can read.")
+        raise NotARasterError(f"{source} is not a raster that GDAL can read{', or is out of reach' * is_remote(name)}.")
     raise SourceError(f"{source} cannot be opened; it may be {likely_faults(name)} ({cause})")
 
 

@@ -12,16 +12,24 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from ctypes import c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from contextvars import ContextVar
+from ctypes import c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 import rasterio
 import rasterio._base
+import rasterio._env
+import rasterio._err
+import rasterio.shutil
 from rasterio._err import CPLE_BaseError
 from rasterio._path import _parse_path
+from rasterio.control import GroundControlPoint
+from rasterio.crs import CRS
 from rasterio.errors import RasterioError
+from rasterio.io import DatasetReader
 
 from ..errors import SourceError
 from ..redaction import redact
@@ -33,13 +41,23 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "CPLQuietErrorHandler": (None,),
     "CPLSetErrorHandlerEx": (c_void_p, c_void_p, c_void_p),
     "CPLSetThreadLocalConfigOption": (None, c_char_p, c_char_p),
+    "GDALClose": (None, c_void_p),
+    "GDALDatasetExecuteSQL": (c_void_p, c_void_p, c_char_p, c_void_p, c_char_p),
+    "GDALDatasetReleaseResultSet": (None, c_void_p, c_void_p),
+    "GDALOpenEx": (c_void_p, c_char_p, c_uint, c_void_p, c_void_p, c_void_p),
+    "OGR_F_Destroy": (None, c_void_p),
+    "OGR_F_GetFieldAsString": (c_char_p, c_void_p, c_int),
+    "OGR_L_GetNextFeature": (c_void_p, c_void_p),
     "TIFFSetErrorHandler": (c_void_p, c_void_p),
+    "VSICurlClearCache": (None,),
     "VSIFCloseL": (c_int, c_void_p),
     "VSIFOpenL": (c_void_p, c_char_p, c_char_p),
     "VSIFReadL": (c_size_t, c_void_p, c_size_t, c_size_t, c_void_p),
     "VSIFSeekL": (c_int, c_void_p, c_uint64, c_int),
     "VSIFTellL": (c_uint64, c_void_p),
 }
+_OPEN_VECTOR, _OPEN_VERBOSELY = 0x04, 0x40
+_NETWORK_DEBUG_KEYS = "VSICURL,S3,GS,AZURE,ADLS,OSS,SWIFT"
 _ABOUT_GEOMETRY = re.compile(r"geom|coord|point|line|\bring|polygon|shape|shp|wk[bt]", re.IGNORECASE)
 _ABOUT_A_REPAIR = re.compile("closed ring|Measured|winding order")
 
@@ -121,6 +139,53 @@ def _redact_record(record: logging.LogRecord) -> bool:
 for _logger in ("rasterio._env", "rasterio._err", "rasterio._base", "rasterio._io", "rasterio"):
     logging.getLogger(_logger).addFilter(_redact_record)
 
+
+class Message(NamedTuple):
+    """An error, a warning or a line of debugging from GDAL."""
+
+    text: str
+    is_error: bool
+
+
+_heard: ContextVar[tuple[list[Message], ...]] = ContextVar("heard", default=())
+
+
+class _Tap(logging.LoggerAdapter):
+    """Stands in for a logger of rasterio's error handlers, so that we hear GDAL whatever the levels of logging are."""
+
+    def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
+        for heard in _heard.get() if args else ():
+            text = args[-1].decode(errors="replace") if isinstance(args[-1], bytes) else str(args[-1])
+            heard.append(Message(text, "signalled an error" in str(msg)))
+        self.logger.log(level, msg, *args, **kwargs)
+
+
+for _module in (rasterio._env, rasterio._err):
+    _module.log = _Tap(logging.getLogger(_module.__name__))
+
+
+@contextmanager
+def messages(trace_requests: bool = False) -> Iterator[list[Message]]:
+    """Collects what GDAL says in this thread; with `trace_requests`, the outcome of each request too.
+
+    Trace no more than a read: while GDAL looks for sidecars, it prints its trace on standard error.
+    """
+    heard: list[Message] = []
+    token = _heard.set((*_heard.get(), heard))
+    try:
+        with thread_options({"CPL_DEBUG": _NETWORK_DEBUG_KEYS}) if trace_requests else nullcontext():
+            yield heard
+    finally:
+        _heard.reset(token)
+
+
+def forget_downloads() -> bool:
+    """Empties GDAL's cache of remote bytes, and returns whether that was possible."""
+    if clear := _function("VSICurlClearCache"):
+        clear()
+    return clear is not None
+
+
 _failed_writes: list[None] = []
 
 
@@ -178,6 +243,83 @@ def is_plain_rioxarray_read(data: Any) -> bool:
     return data.name.startswith("open_rasterio-") and set(data.dask.layers) == {data.name, f"original-{data.name}"}
 
 
+def _text(error: UnicodeDecodeError) -> str:
+    return error.object.decode(errors="backslashreplace")
+
+
+class _Reader(DatasetReader):
+    """A dataset whose text need not be UTF-8. Other bytes are given as escapes, such as \\xfc."""
+
+    def read_crs(self) -> CRS | None:
+        try:
+            return super().read_crs()
+        except UnicodeDecodeError as error:
+            return CRS.from_wkt(_text(error))
+
+    def get_gcps(self) -> tuple[list[GroundControlPoint], CRS | None]:
+        try:
+            return super().get_gcps()
+        except UnicodeDecodeError:
+            with rasterio.open(self._as_vrt()) as copy:
+                return copy.gcps
+
+    def tags(self, bidx: int = 0, ns: str | None = None) -> dict[str, str]:
+        try:
+            return super().tags(bidx, ns)
+        except UnicodeDecodeError as error:  # Only an XML domain raises, and it is one text.
+            return {str(ns): _text(error)}
+
+    @property
+    def descriptions(self) -> tuple[str | None, ...]:
+        return self._of_bands("descriptions", "Description")
+
+    @property
+    def units(self) -> tuple[str | None, ...]:
+        return self._of_bands("units", "UnitType")
+
+    def _of_bands(self, attribute: str, element: str) -> tuple[str | None, ...]:
+        try:
+            return getattr(super(), attribute)
+        except UnicodeDecodeError:
+            return tuple(band.findtext(element) for band in ElementTree.XML(self._as_vrt()).findall("VRTRasterBand"))
+
+    def _as_vrt(self) -> str:
+        with rasterio.MemoryFile(ext=".vrt") as file:
+            rasterio.shutil.copy(self, file.name, driver="VRT")
+            return bytes(file.getbuffer()).decode(errors="backslashreplace")
+
+
+@rasterio.env.ensure_env_with_credentials
+def open_dataset(name: str, **options: str) -> DatasetReader:
+    """As `rasterio.open`, which raises on a CRS, a band's name or XML that is not UTF-8."""
+    return _Reader(_parse_path(name), sharing=False, **options)
+
+
+@contextmanager
+def virtual_database(name: str) -> Iterator[Callable[[str], list[str]]]:
+    """Opens an SQLite file that only GDAL can reach. Gives a function from a query to its one column of text."""
+    if not _function("GDALOpenEx"):
+        raise SourceError(f"{name} cannot be read in place, as rasterio's GDAL library was not found. Copy it.")
+    if not (
+        database := _function("GDALOpenEx")(f"SQLITE:{name}".encode(), _OPEN_VECTOR | _OPEN_VERBOSELY, *[None] * 3)
+    ):
+        raise SourceError(f"{name} cannot be opened as a database.")
+
+    def query(sql: str) -> list[str]:
+        rows = []
+        if layer := _function("GDALDatasetExecuteSQL")(database, sql.encode(), None, None):
+            while feature := _function("OGR_L_GetNextFeature")(layer):
+                rows.append(_function("OGR_F_GetFieldAsString")(feature, 0).decode(errors="replace"))
+                _function("OGR_F_Destroy")(feature)
+            _function("GDALDatasetReleaseResultSet")(database, layer)
+        return rows
+
+    try:
+        yield query
+    finally:
+        _function("GDALClose")(database)
+
+
 def vsi_name(url: str) -> str:
     """GDAL's name for a URL, such as /vsis3/bucket/key for s3://bucket/key."""
     return str(_parse_path(url).as_vsi())
@@ -191,7 +333,7 @@ class VirtualFile(io.RawIOBase):
     def __init__(self, name: str) -> None:
         if not _function("VSIFOpenL"):
             raise SourceError(f"{name} cannot be read in place, as rasterio's GDAL library was not found. Copy it.")
-        self.handle = _function("VSIFOpenL")(name.encode(), b"rb")
+        self.name, self.handle = name, _function("VSIFOpenL")(name.encode(), b"rb")
         if not self.handle:
             raise SourceError(f"{name} cannot be opened.")
 
@@ -202,7 +344,12 @@ class VirtualFile(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        return _function("VSIFReadL")((ctypes.c_char * len(buffer)).from_buffer(buffer), 1, len(buffer), self.handle)
+        count = _function("VSIFReadL")((ctypes.c_char * len(buffer)).from_buffer(buffer), 1, len(buffer), self.handle)
+        if count < len(buffer):
+            position, size = self.tell(), self.seek(0, os.SEEK_END)
+            if self.seek(position) < size:
+                raise SourceError(f"{self.name} cannot be read past byte {position:,}; it may be out of reach.")
+        return count
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         # GDAL's offsets are unsigned, so only an absolute one can go backwards.

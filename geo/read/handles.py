@@ -10,14 +10,18 @@ from dataclasses import dataclass, field
 from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.io import DatasetReader
 
-from .access import gdal_name, is_vrt, open_raster, pixels_only, settings
+from .access import gdal_name, is_remote, open_raster, pixels_only, settings
 
+Options = tuple[tuple[str, str], ...]
+"""GDAL's open options."""
 _MAX_OPEN = 64
+# GDAL's own threads see neither our settings nor our error handler, so they get no format that can name other files.
+# With threads, GDAL 3.10 also reads wrong pixels from a VRT whose sources lie between whole pixels.
+_THREADED_DRIVERS = ("GTiff", "JP2OpenJPEG", "NITF", "JPEGXL", "AVIF")
 
 
 @dataclass
 class _Handle:
-    is_vrt: bool
     settings: dict[str, str]
     lock: threading.Lock = field(default_factory=threading.Lock)
     dataset: DatasetReader | None = None
@@ -30,32 +34,38 @@ _lock = threading.Lock()
 
 
 @contextmanager
-def borrow(name: str, stamp: Hashable, in_mosaic: bool = False) -> Iterator[DatasetReader]:
+def borrow(name: str, stamp: Hashable, in_mosaic: bool = False, options: Options = ()) -> Iterator[DatasetReader]:
     """The process's one open dataset for this version of a file, for one thread at a time.
 
     With one handle, a block that two chunks share is decoded once, and a .jpg is decoded from the top only once.
     GDAL spreads each read over the cores. A file that is opened as part of a mosaic has no georeferencing.
     """
-    key = name, stamp, in_mosaic
+    key = name, stamp, in_mosaic, options
     with _lock:
         if key not in _handles:
             # On a worker this is the first sight of the name, and gdal_name notes any secret in it.
-            _handles[key] = _Handle(is_vrt(gdal_name(name)), pixels_only(name) if in_mosaic else {})
+            gdal_name(name)
+            _handles[key] = _Handle(pixels_only(name) if in_mosaic else {})
         handle = _handles[key]
         _handles.move_to_end(key)
         if len(_handles) > _MAX_OPEN:
             # The dataset closes when its last reference is dropped.
             _handles.popitem(last=False)
-    # With threads, GDAL 3.10 reads wrong pixels from a VRT whose sources lie between whole pixels.
-    with handle.lock, settings(one_thread=handle.is_vrt, **handle.settings):
+    with handle.lock:
         if handle.dataset is None:
-            handle.dataset = open_raster(name)
-        try:
-            yield handle.dataset
-        except BaseException:
-            # A decoder that has failed may return zeros afterwards, with no error.
-            handle.dataset = None
-            raise
+            with settings(one_thread=False, **handle.settings):
+                handle.dataset = open_raster(name, dict(options))
+        driver = handle.dataset.driver
+        # Of the remote formats only JPEG 2000 gains from threads. `Raster.read` keeps their requests in this one.
+        threaded = driver == "JP2OpenJPEG" or (driver in _THREADED_DRIVERS and not is_remote(name))
+        with settings(one_thread=not threaded, **handle.settings):
+            try:
+                yield handle.dataset
+            except BaseException:
+                # A decoder that has failed may return zeros afterwards, with no error.
+                handle.dataset.close()
+                handle.dataset = None
+                raise
 
 
 def forget_all() -> None:

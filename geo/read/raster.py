@@ -17,10 +17,11 @@ from oto_tf.geometry import Box, round_up
 from oto_tf.pixels import MAX_BANDS
 
 from ..errors import SourceError
-from ..limits import MAX_PIXELS
+from ..limits import MAX_BLOCK_BYTES, MAX_BLOCK_PIXELS, MAX_PIXELS
 from ..redaction import public_name
 from . import handles
-from .access import cause_of, gdal_name, likely_faults
+from .access import cause_of, gdal_name, is_remote, likely_faults
+from .failures import faults_raised, lost_metadata_raised, retried
 from .gdal_hooks import GDAL_ERRORS
 from .truncation import check_whole
 
@@ -30,6 +31,9 @@ BITS_TAG = "SOURCE_NBITS"
 """Records that the samples use fewer bits than their data type has."""
 _MIN_CACHE, _WIDE_CACHE, _MAX_CACHE = 64 * 2**20, 192 * 2**20, 4 * 2**30
 _SMALL_BLOCK = 512
+_MOSAIC_DRIVERS = ("VRT", "STACIT", "GTI", "DIMAP", "TIL", "KMLSUPEROVERLAY")
+# Other drivers, such as GeoPackage's, may take a failed request for a blank tile.
+_DRIVERS_THAT_REPORT = ("GTiff", "JP2OpenJPEG", "JPEG", "PNG", "NITF", *_MOSAIC_DRIVERS)
 
 
 class Block(NamedTuple):
@@ -55,6 +59,8 @@ class Raster:
         driver: GDAL's name for its format.
         in_mosaic: Whether it is opened as a source of a VRT, without its own georeferencing.
         indexes: The file's bands that it reads, counted from 1; None for all.
+        options: GDAL's open options.
+        traced: Whether it, or a file that it shows, is remote and in a format that hides a failed request.
     """
 
     name: str
@@ -68,19 +74,26 @@ class Raster:
     driver: str
     in_mosaic: bool = False
     indexes: tuple[int, ...] | None = None
+    options: handles.Options = ()
+    traced: bool = False
 
     @classmethod
-    def open(cls, source: str | os.PathLike[str], in_mosaic: bool = False) -> "Raster":
+    def open(cls, source: str | os.PathLike[str], in_mosaic: bool = False, options: handles.Options = ()) -> "Raster":
         """Describes a path or URL, or says why it cannot be used."""
         name = gdal_name(source)
+        return retried(lambda: cls._describe(name, in_mosaic, options), is_remote(name))
+
+    @classmethod
+    def _describe(cls, name: str, in_mosaic: bool, options: handles.Options) -> "Raster":
         stamp = stamp_of(name)
-        with handles.borrow(name, stamp, in_mosaic) as dataset:
+        with handles.borrow(name, stamp, in_mosaic, options) as dataset, lost_metadata_raised(name):
             _check(dataset)
             plain = ([MaskFlags.all_valid], [MaskFlags.nodata], [MaskFlags.per_dataset, MaskFlags.alpha])
             has_mask = any(list(flags) not in plain for flags in dataset.mask_flag_enums)
-            dtype = np.dtype("complex64" if dataset.dtypes[0] == "complex_int16" else dataset.dtypes[0])
+            dtype = _dtype(dataset)
             layout = dataset.shape, dtype, dataset.colorinterp, dataset.nodatavals, has_mask, dataset.block_shapes[0]
-            return cls(name, stamp, *layout, dataset.driver, in_mosaic)
+            traced = is_remote(name) and dataset.driver not in _DRIVERS_THAT_REPORT
+            return cls(name, stamp, *layout, dataset.driver, in_mosaic, None, options, traced)
 
     def select(self, bands: list[int]) -> "Raster":
         """A raster of only these bands of the file, counted from 0."""
@@ -93,6 +106,11 @@ class Raster:
     @property
     def label(self) -> str:
         return public_name(self.name).removeprefix("/vsicurl/")
+
+    @property
+    def is_mosaic(self) -> bool:
+        """Whether it shows other files, and stores no pixels of its own."""
+        return self.driver in _MOSAIC_DRIVERS
 
     @property
     def extent(self) -> Box:
@@ -143,26 +161,40 @@ class Raster:
 
     def dataset(self) -> AbstractContextManager[DatasetReader]:
         """The open dataset, for this thread alone while the context lasts."""
-        return handles.borrow(self.name, self.stamp, self.in_mosaic)
+        return handles.borrow(self.name, self.stamp, self.in_mosaic, self.options)
 
     def georeferencing(self) -> tuple[Affine, CRS | None]:
         with self.dataset() as dataset:
             return dataset.transform, dataset.crs
 
     def read(self, box: Box) -> Block:
-        window = (box.top, box.bottom), (box.left, box.right)
+        """The pixels of a box, or a SourceError. Nothing is ever filled in."""
+        return retried(lambda: self._read(box), self.is_mosaic or is_remote(self.name))
+
+    def _read(self, box: Box) -> Block:
         pixels = np.empty((*box.shape, self.count), self.dtype)
         try:
             with self.dataset() as dataset:
-                dataset.read(self.indexes, window=window, out=pixels.transpose(2, 0, 1))
-                if not self.has_mask:
-                    return Block(pixels, None)
-                shared = MaskFlags.per_dataset in dataset.mask_flag_enums[0]
-                return Block(pixels, dataset.read_masks([1] if shared else self.indexes, window=window).any(axis=0))
+                masks = [1] if MaskFlags.per_dataset in dataset.mask_flag_enums[0] else self.indexes
+                with faults_raised(self.traced):
+                    for piece in self._pieces(box):
+                        dataset.read(
+                            self.indexes, window=_window(piece), out=pixels[piece.within(box)].transpose(2, 0, 1)
+                        )
+                    mask = dataset.read_masks(masks, window=_window(box)).any(axis=0) if self.has_mask else None
+                return Block(pixels, mask)
         except GDAL_ERRORS as error:
             raise SourceError(
                 f"{self.label} cannot be read; it may be {likely_faults(self.name)} ({cause_of(error)})"
             ) from None
+
+    def _pieces(self, box: Box) -> list[Box]:
+        """Asked for several tiles of a JPEG 2000, GDAL fetches them in its own threads; asked for one, in ours."""
+        if self.driver != "JP2OpenJPEG" or not is_remote(self.name):
+            return [box]
+        height, width = self.block_shape
+        tiles = Box(box.top // height * height, box.left // width * width, box.bottom, box.right).tiles(height, width)
+        return [tile & box for tile in tiles]
 
     def image_of(self, block: Block) -> tuple[np.ndarray, np.ndarray | None]:
         """The bands that are not alpha, and where they are valid as (height, width, 1 or bands); None if all are."""
@@ -200,6 +232,14 @@ class Raster:
         return pixels == np.array([np.nan if value is None else value for value in values])
 
 
+def _dtype(dataset: DatasetReader) -> np.dtype:
+    return np.dtype("complex64" if dataset.dtypes[0] == "complex_int16" else dataset.dtypes[0])
+
+
+def _window(box: Box) -> tuple[tuple[int, int], tuple[int, int]]:
+    return (box.top, box.bottom), (box.left, box.right)
+
+
 def stamp_of(name: str) -> Hashable:
     """A local file's size and modification time; None for any other source."""
     try:
@@ -220,4 +260,10 @@ def _check(dataset: DatasetReader) -> None:
         raise SourceError(f"{name} has {dataset.height * dataset.width:,} pixels; the limit is {MAX_PIXELS:,}.")
     if len(set(dataset.dtypes)) > 1:
         raise SourceError(f"{name} mixes the data types {', '.join(sorted(set(dataset.dtypes)))}; a GeoTIFF has one.")
+    height, width = dataset.block_shapes[0]
+    if height * width > MAX_BLOCK_PIXELS or height * width * dataset.count * _dtype(dataset).itemsize > MAX_BLOCK_BYTES:
+        raise SourceError(
+            f"{name} is stored in blocks of {width:,} x {height:,} px, each decoded whole; the limit is "
+            f"{MAX_BLOCK_PIXELS:,} pixels or 1 GiB. Copy it with gdal_translate -co TILED=YES."
+        )
     check_whole(dataset)

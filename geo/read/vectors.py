@@ -2,6 +2,8 @@
 
 import os
 import warnings
+import zipfile
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import geopandas
@@ -16,6 +18,8 @@ from ..errors import AreaError
 from .gdal_hooks import reports_dropped_geometry
 from .raster import Raster
 
+_VECTOR_FILES = (".shp", ".gpkg", ".geojson", ".json", ".kml", ".gml", ".fgb", ".tab", ".mif", ".gdb")
+
 
 def read_features(given: Any, label: str, columns: list[str] | None = None) -> geopandas.GeoDataFrame:
     """The features of a vector file with one layer, a GeoDataFrame or a GeoSeries. `label` starts any message."""
@@ -29,18 +33,41 @@ def read_features(given: Any, label: str, columns: list[str] | None = None) -> g
             f"Received: {type(given).__name__}"
         )
     try:
-        layers = [name for name, kind in pyogrio.list_layers(given) if kind is not None]
-        if len(layers) != 1:
-            raise AreaError(f"{label} must have one layer with geometries. Received: {', '.join(layers) or 'none'}")
+        file, layer = _only_layer(os.fspath(given), label)
         with warnings.catch_warnings(record=True, action="always") as caught:
-            features = geopandas.read_file(given, layer=layers[0], columns=columns, on_invalid="fix")
-    except (DataSourceError, DataLayerError) as error:
+            features = geopandas.read_file(file, layer=layer, columns=columns, on_invalid="fix")
+    except (DataSourceError, DataLayerError, zipfile.BadZipFile, UnicodeDecodeError) as error:
         raise AreaError(f"{label} cannot be read: {str(error).split(';')[0]}") from None
     # GDAL only warns of a geometry that it drops.
     faults = [str(warning.message) for warning in caught or () if reports_dropped_geometry(str(warning.message))]
     if faults and features.geometry.isna().any():
         raise AreaError(f"{label} has a geometry that cannot be read: {faults[0]}")
     return features
+
+
+def _only_layer(name: str, label: str) -> tuple[str, str]:
+    """The file and layer to read. Among several, those with no features do not count, such as a KML's empty folders."""
+    layers = [
+        (file, layer) for file in _files_in(name) for layer, kind in pyogrio.list_layers(file) if kind is not None
+    ]
+    if len(layers) > 1:
+        filled = [each for each in layers if pyogrio.read_info(*each, force_feature_count=True)["features"]]
+        layers = filled or layers[:1]
+    if len(layers) != 1:
+        names = ", ".join(layer for _, layer in layers)
+        raise AreaError(f"{label} must have one layer with geometries. Received: {names or 'none'}")
+    return layers[0]
+
+
+def _files_in(name: str) -> list[str]:
+    """A file, or the vector files at any depth of a local archive. GDAL looks only at its top."""
+    if not name.lower().endswith((".zip", ".kmz")) or not Path(name).is_file():
+        return [name]
+    with zipfile.ZipFile(name) as archive:
+        paths = [path for member in map(PurePosixPath, archive.namelist()) for path in (member, member.parent)]
+    # macOS adds a hidden twin of each file.
+    members = {str(path) for path in paths if path.suffix.lower() in _VECTOR_FILES and not path.name.startswith(".")}
+    return [f"/vsizip/{{{name}}}/{member}" for member in sorted(members)] or [name]
 
 
 def in_pixels(geometries: geopandas.GeoSeries, raster: Raster, label: str, cut: bool = False) -> geopandas.GeoSeries:

@@ -9,7 +9,8 @@ import numpy as np
 from oto_tf.geometry import Box
 from oto_tf.inference.restoration import chunk_side
 
-from ..read.raster import SWATH, Raster
+from ..read.mosaic import filled_gaps
+from ..read.raster import SWATH
 from .job import Job
 from .plan import TILE_MULTIPLE, Plan
 
@@ -31,10 +32,21 @@ def plans_for(job: Job, sides: Iterable[int]) -> Iterator[Plan]:
 
 def chunks_with_data(job: Job, plan: Plan) -> list[Box]:
     """The plan's chunks, without those outside the area of interest or in the gaps of a mosaic."""
-    covered = np.full(plan.grid, _may_fill_gaps(job.raster))
+    return plan.chunks(cells_with_data(job, plan))
+
+
+def cells_with_data(job: Job, plan: Plan) -> np.ndarray:
+    """The same as booleans on the plan's grid, which stay small where a list of chunks would not."""
+    covered = np.zeros(plan.grid, bool)
     for region in job.source.regions_in(plan.box.grown(1)):
         covered[plan.cells(region.box if region.opaque else region.box.grown(1))] = True
-    return [chunk for chunk in plan if covered.flat[plan.index(chunk)] and job.footprint.touches(chunk)]
+    for box in filled_gaps(job.raster):
+        if (box & plan.box).area:
+            covered[plan.cells(box.grown(1))] = True
+    if job.footprint.area is not None:
+        for chunk in plan.chunks(covered):
+            covered.flat[plan.index(chunk)] = job.footprint.touches(chunk)
+    return covered
 
 
 def _default_side(job: Job) -> int:
@@ -47,11 +59,3 @@ def _default_side(job: Job) -> int:
     period = math.gcd(*(a - b for region in job.decisions for a, b in zip(region.box.corner, corner, strict=True)))
     period = math.lcm(period, TILE_MULTIPLE)
     return side // period * period if 0 < period <= side else side
-
-
-def _may_fill_gaps(raster: Raster) -> bool:
-    """Where no image band has a source, a VRT can still have alpha, a mask, or an undeclared nodata value."""
-    if raster.has_mask or raster.alpha_bands:
-        return True
-    with raster.dataset() as dataset:
-        return dataset.driver == "VRT" and "<HideNoDataValue>" in dataset.tags(ns="xml:VRT")["xml:VRT"]

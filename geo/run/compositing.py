@@ -8,8 +8,8 @@ from oto_tf.geometry import Box
 from oto_tf.inference.restoration import as_index
 
 from ..detect.decision import FileDecision
-from ..read.mosaic import Region
 from ..read.raster import Block, Raster
+from ..read.regions import Region
 from .blocks import off_nodata, restore_file, restore_files
 
 

@@ -13,8 +13,8 @@ from ..detect.decision import FileDecision
 from ..errors import SourceError
 from ..read import handles
 from ..read.access import settings
-from ..read.mosaic import Region
 from ..read.raster import Block, Raster
+from ..read.regions import Region
 from .footprint import Footprint
 from .source import RestoredSource
 
@@ -58,7 +58,7 @@ def prepare(
                     decisions[region] = source.decision(region)
                 except SourceError as error:
                     failures.append(error)
-    if failures and raster.driver == "VRT":
+    if failures and raster.is_mosaic:
         raise SourceError(f"{raster.label} has {len(failures)} unusable source(s). The first: {failures[0]}")
     if failures:
         raise failures[0]

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
 
+import numpy as np
+
 from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box, round_up
 
@@ -51,6 +53,21 @@ class Plan:
     def __iter__(self) -> Iterator[Box]:
         for swath in self.box.tiles(self.box.shape[0], round_up(self.swath, self.chunk[1])):
             yield from swath.tiles(*self.chunk)
+
+    def chunks(self, cells: np.ndarray) -> list[Box]:
+        """The chunks that are true in booleans of the shape `grid`, in the plan's order."""
+        (rows, columns), (height, width), (top, left) = np.nonzero(cells), self.chunk, self.box.corner
+        order = np.argsort(columns // -(-self.swath // width), kind="stable")
+        corners = zip((top + rows[order] * height).tolist(), (left + columns[order] * width).tolist(), strict=True)
+        return [Box(y, x, y + height, x + width) & self.box for y, x in corners]
+
+    def area(self, cells: np.ndarray) -> int:
+        """How many pixels those chunks have."""
+        heights, widths = (
+            np.minimum(side, length - np.arange(0, length, side))
+            for side, length in zip(self.chunk, self.box.shape, strict=True)
+        )
+        return sum(int(height * widths[row].sum()) for height, row in zip(heights, cells, strict=True))
 
     def index(self, chunk: Box) -> int:
         """A chunk's place in row-major order."""

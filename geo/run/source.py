@@ -13,8 +13,10 @@ from oto_tf.inference.models import Model, ModelLike, resolve
 
 from ..detect.decision import FileDecision, examine
 from ..read import handles
-from ..read.mosaic import RESAMPLED, Region, find_regions
+from ..read.access import is_remote
+from ..read.mosaic import RESAMPLED, find_regions, locate
 from ..read.raster import Block, Raster
+from ..read.regions import Region
 from .blocks import restore_file
 from .compositing import Layer, composite
 
@@ -36,10 +38,12 @@ class RestoredSource:
     model: Model | str
     _files: dict[Region, Raster] = field(default_factory=dict, compare=False, repr=False)
     _decisions: dict[Raster, FileDecision] = field(default_factory=dict, compare=False, repr=False)
+    _located: dict[Region, list[Region]] = field(default_factory=dict, compare=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The caches are pickled too. They are copied first, because other threads may be adding to them.
-        return type(self), (self.raster, self.regions, self.codec, self.model, dict(self._files), dict(self._decisions))
+        caches = dict(self._files), dict(self._decisions), dict(self._located)
+        return type(self), (self.raster, self.regions, self.codec, self.model, *caches)
 
     @classmethod
     def open(
@@ -51,7 +55,7 @@ class RestoredSource:
     def regions_in(self, box: Box) -> list[Region]:
         top, left, bottom, right = self._region_edges
         hits = (top < box.bottom) & (bottom > box.top) & (left < box.right) & (right > box.left)
-        return [self.regions[index] for index in np.flatnonzero(hits)]
+        return [part for at in np.flatnonzero(hits) for part in self._parts(self.regions[at]) if (part.box & box).area]
 
     def narrowed(self, box: Box) -> "RestoredSource":
         """The same source with only the regions that one box needs, which is cheap to send to a worker."""
@@ -61,7 +65,7 @@ class RestoredSource:
         if region.name == self.raster.name:
             return self.raster
         if region not in self._files:
-            file = Raster.open(region.name, in_mosaic=True)
+            file = Raster.open(region.name, in_mosaic=True, options=region.options)
             self._files[region] = file if region.nodata is None else replace(file, nodata=(region.nodata,) * file.count)
         return self._files[region]
 
@@ -75,9 +79,20 @@ class RestoredSource:
     def read(self, box: Box) -> Block:
         """The restored pixels of a box, with the source's mask. It may be called from several threads."""
         with handles.cache_of(self.raster.cache_for(box.shape[0])):
-            if self.raster.driver != "VRT":
+            if not self.raster.is_mosaic:
                 return restore_file(self.raster, self.decision(Region.whole(self.raster)), box)[1]
-            return composite(self.raster, box, [self._layer(region) for region in self.regions_in(box)])
+            regions = self.regions_in(box)
+            traced = any(is_remote(region.name) and self.file_of(region).traced for region in regions)
+            return composite(
+                replace(self.raster, traced=True) if traced else self.raster, box, [*map(self._layer, regions)]
+            )
+
+    def _parts(self, region: Region) -> list[Region]:
+        if region.located:
+            return [region]
+        if region not in self._located:
+            self._located[region] = locate(self.raster, region)
+        return self._located[region]
 
     def _layer(self, region: Region) -> Layer:
         return Layer(region, self.file_of(region) if region.copied else self.raster, self.decision(region))

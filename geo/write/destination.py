@@ -28,8 +28,7 @@ class Space:
     scratch: int
 
     @classmethod
-    def of(cls, job: Job, chunks: Iterable[Box]) -> "Space":
-        pixels = sum(chunk.area for chunk in chunks)
+    def of(cls, job: Job, pixels: int) -> "Space":
         raw = pixels * job.raster.pixel_bytes
         overviews = raw * _OVERVIEW_SHARE
         return cls(
@@ -70,7 +69,7 @@ def check_not_a_source(path: Path, sources: Iterable[str | os.PathLike[str]]) ->
 
 def check_space(job: Job, chunks: list[Box], folder: Path, reused: int) -> None:
     """Stops at once if the disk cannot hold the work. `reused` bytes of scratch are there already."""
-    space, free = Space.of(job, chunks), shutil.disk_usage(folder).free
+    space, free = Space.of(job, sum(chunk.area for chunk in chunks)), shutil.disk_usage(folder).free
     needed = space.output + space.scratch
     if needed - reused > free and not job.raster.sequential:
         needed = round(needed * _share_with_data(job, chunks))

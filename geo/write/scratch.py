@@ -9,7 +9,7 @@ import numpy as np
 import rasterio
 
 from ..errors import DestinationError
-from ..read.access import no_georeferencing_warning
+from ..read.access import no_georeferencing_warning, settings
 from ..run.plan import Plan
 
 _LAYOUT = {"tiled": True, "interleave": "pixel", "bigtiff": "yes", "photometric": "minisblack"}
@@ -21,7 +21,8 @@ class TileFile:
     def __init__(self, path: Path, plan: Plan, count: int, dtype: np.dtype) -> None:
         (height, width), (rows, columns), (down, across) = plan.box.shape, plan.chunk, plan.grid
         self.path, self.shape, self.tile_bytes = path, (rows, columns, count), rows * columns * count * dtype.itemsize
-        with no_georeferencing_warning():
+        # The tiles of a mosaic's gaps are never written, so GDAL's estimate of the space is far too high.
+        with settings(CHECK_DISK_FREE_SPACE="NO"), no_georeferencing_warning():
             if not path.exists():
                 # GDAL lays the tiles out in order and leaves them as a hole in the file.
                 tiles = {"blockysize": rows, "blockxsize": columns}

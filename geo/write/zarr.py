@@ -57,7 +57,8 @@ class ZarrOutput:
 
     def check_space(self, chunks: list[Box], left: list[Box]) -> None:
         # A store is its own scratch file.
-        destination.check_space(self.job, left, self.folder, reused=destination.Space.of(self.job, left).scratch)
+        no_scratch = destination.Space.of(self.job, sum(chunk.area for chunk in left)).scratch
+        destination.check_space(self.job, left, self.folder, reused=no_scratch)
 
     def work(self, chunk: Box) -> str:
         """Restores a chunk and writes it, on any machine. Writing the same chunk twice does no harm."""
