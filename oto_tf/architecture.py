@@ -2,7 +2,8 @@
 
 import numbers
 import re
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from .errors import ArgumentError
 from .geometry import round_up
@@ -37,6 +38,7 @@ class Architecture:
         conditions: Length of a second input that scales and shifts channels, or 0 for none.
         side_bands: Input bands after the image's own that only inform the network.
         long_skip: Whether the input is added to the output. Without it the output is the correction alone.
+        coarse_width: Channels at every scale but the finest, or 0 for `width`.
     """
 
     code: str = "RR"
@@ -51,6 +53,7 @@ class Architecture:
     conditions: int = 0
     side_bands: int = 0
     long_skip: bool = True
+    coarse_width: int = 0
 
     def __post_init__(self) -> None:
         if not isinstance(self.code, str) or not re.fullmatch(r"ARCNN|(?=.{1,4}$)_?[RDC]+", self.code):
@@ -108,6 +111,13 @@ class Architecture:
         inside = self._branch_cost(0) + self.tail * 18 * self.width**2
         return round(9 * self.width * (inputs + self.bands) + inside / self.cell**2)
 
+    def width_at(self, scale: int) -> int:
+        return (scale and self.coarse_width) or self.width
+
+    def to_config(self) -> dict[str, Any]:
+        """Its stored form, which names a coarse width only if there is one."""
+        return {name: value for name, value in asdict(self).items() if value or name != "coarse_width"}
+
     def fuses(self, scale: int) -> bool:
         """Whether this scale has both a branch of its own and a coarser one."""
         return self.scales[scale] != "_" and scale + 1 < len(self.scales)
@@ -127,18 +137,20 @@ class Architecture:
         return max(own, 2 * self._reach(scale + 1, (margin + 1) // 2))
 
     def _branch_cost(self, scale: int) -> float:
-        width, depth, conv = self.width, self.depths[scale], 9 * self.width**2
+        width, depth, conv = self.width_at(scale), self.depths[scale], 9 * self.width_at(scale) ** 2
         dense = sum(9 * (width + DENSE_GROWTH * unit) * DENSE_GROWTH for unit in range(depth))
         dense += 9 * (width + DENSE_GROWTH * depth) * width
         cost: float = {"R": 2 * depth * conv, "D": dense, "C": depth * conv, "_": 0}[self.scales[scale]]
         if self.fuses(scale):
             cost += conv * (scale > 0) + 2 * (self.fusion_kernel * width) ** 2 * (self.fusion == "nonlinear")
         if scale + 1 < len(self.scales):
-            cost += width**2 + self._branch_cost(scale + 1) / 4
+            coarse = self.width_at(scale + 1)
+            cost += width * coarse + (self._branch_cost(scale + 1) + width * coarse * (coarse != width)) / 4
         return cost
 
 
 PRESETS = {
+    "tiny": Architecture("RR", bands=3, width=16, depths=(1, 3), tail=1, compact=True, coarse_width=32),
     "fast": Architecture("RR", bands=3, width=32, depths=(3, 2), tail=2, compact=True),
     "best": Architecture("RR", bands=3, width=96, depths=(6, 4), tail=6, compact=True),
 }

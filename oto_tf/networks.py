@@ -66,7 +66,7 @@ class Network(keras.Model):
         config = {"name": self.name, "trainable": self.trainable, "dtype": self.precision}
         if frozen := [layer.name for layer in self.layers if layer.weights and not layer.trainable]:
             config["frozen"] = frozen
-        return config | {"architecture": asdict(self.architecture), "card": asdict(self.card)}
+        return config | {"architecture": self.architecture.to_config(), "card": asdict(self.card)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Network":
@@ -140,7 +140,8 @@ class _Graph:
         """One for the stem, then one for each ResUnit in the order of building."""
         design = self.architecture
         units = sum(depth for letter, depth in zip(design.scales, design.depths, strict=True) if letter == "R")
-        layer = Conditioning(1 + units + design.tail, design.width, dtype=self.policy.variable_dtype, name="film")
+        widest = max(design.width, design.coarse_width)
+        layer = Conditioning(1 + units + design.tail, widest, dtype=self.policy.variable_dtype, name="film")
         return iter(keras.ops.unstack(layer(condition), axis=1))
 
     def _arcnn(self, x: Tensor) -> Tensor:
@@ -169,7 +170,10 @@ class _Graph:
         if scale + 1 == len(design.scales):
             return own
         pooled = keras.layers.MaxPooling2D(data_format="channels_last", dtype=policy, name=f"pool{scale}")(x)
-        coarse = ModulatedConv2D(4 * design.width, 1, dtype=policy, name=f"up{scale}")(self._branch(pooled, scale + 1))
+        if design.width_at(scale + 1) != design.width_at(scale):
+            pooled = ModulatedConv2D(design.width_at(scale + 1), 1, dtype=policy, name=f"widen{scale}")(pooled)
+        coarse = self._branch(pooled, scale + 1)
+        coarse = ModulatedConv2D(4 * design.width_at(scale), 1, dtype=policy, name=f"up{scale}")(coarse)
         coarse = DepthToSpace(dtype=policy, name=f"spread{scale}")(coarse)
         if not design.fuses(scale):
             return coarse
@@ -178,6 +182,7 @@ class _Graph:
         return CnnUnit(dtype=policy, name=f"fused{scale}")(fused) if scale else fused
 
     def _stack(self, letter: str, depth: int, x: Tensor, prefix: str) -> Tensor:
+        width = x.shape[-1]
         for index in range(depth):
             options = {"dtype": self.policy, "name": f"{prefix}_unit{index}"}
             if letter == "R":
@@ -185,5 +190,5 @@ class _Graph:
             elif letter != "_":
                 x = (DenseUnit if letter == "D" else CnnUnit)(**options)(x)
         if letter == "D":
-            x = ModulatedConv2D(self.architecture.width, dtype=self.policy, name=f"{prefix}_narrow")(x)
+            x = ModulatedConv2D(width, dtype=self.policy, name=f"{prefix}_narrow")(x)
         return x

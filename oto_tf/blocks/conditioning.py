@@ -1,4 +1,4 @@
-"""Telling a network how its input was compressed."""
+"""Conditioning a network on how its input was compressed."""
 
 from typing import Any
 
@@ -48,7 +48,7 @@ class ModulatedConv2D(Layer):
     """A same-size convolution whose output channels are, optionally, scaled and shifted for each sample.
 
     Call it as `layer(x)` or `layer(x, modulation=m)`, where `m` of shape (batch, 2, filters) holds the scale
-    less one and the shift.
+    less one and the shift. Further channels of it are ignored.
 
     Args:
         filters: Output channels.
@@ -71,6 +71,7 @@ class ModulatedConv2D(Layer):
     def call(self, inputs: Tensor, modulation: Tensor = None) -> Tensor:
         if modulation is None:
             return self._convolve(inputs, self.kernel, self.bias)
+        modulation = modulation[..., : self.filters]
         if modulation.shape[0] == 1:
             # For one sample it goes into the weights, which saves two passes over the feature maps.
             exact = ops.cast(modulation[0], self.variable_dtype)

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageFilter
 
 from ..codecs.transforms import LUMA
+from .synthetic import HARD_CASES, log_uniform, shapes
 
 _FILTERS = (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS)
-_SHRUNK, _SHARPENED, _SHAPES = 0.30, 0.13, 0.12
+_SHRUNK, _SHARPENED, _SHAPES = 0.30, 0.13, 0.08
+_HARD = 0.08
 _BLURRED, _SATURATED, _NOISY, _COLLARED, _JITTERED = 0.04, 0.30, 0.08, 0.04, 0.5
 
 
@@ -43,19 +45,17 @@ class Augmentation:
         return _recoloured(image, rng) if varied else image
 
 
-def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
-    return float(low * (high / low) ** rng.random())
-
-
 def _resized(pixels: np.ndarray, side: int, resampling: Image.Resampling) -> np.ndarray:
     planes = np.ascontiguousarray(pixels.transpose(2, 0, 1), "float32")
     return np.dstack([np.asarray(Image.fromarray(plane).resize((side, side), resampling)) for plane in planes])
 
 
 def _retextured(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    choice = rng.random() * (1 - _SHRUNK)
+    choice = rng.random() * (1 - _SHRUNK) - _HARD
+    if choice < 0:
+        return HARD_CASES[rng.integers(len(HARD_CASES))](pixels, rng)
     if choice < _SHAPES:
-        return _shapes(pixels, rng)
+        return shapes(pixels, rng)
     if choice < _SHAPES + _SHARPENED:
         change: ImageFilter.Filter = ImageFilter.UnsharpMask(rng.uniform(0.6, 1.5), int(rng.integers(40, 160)), 0)
     elif choice < _SHAPES + _SHARPENED + _BLURRED:
@@ -63,27 +63,6 @@ def _retextured(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     else:
         return pixels
     return np.dstack([np.asarray(Image.fromarray(plane).filter(change)) for plane in pixels.transpose(2, 0, 1)])
-
-
-def _shapes(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Overlapping discs, boxes and lines in the window's own colours, with a trace of its texture."""
-    side, bands = pixels.shape[1:]
-    canvas = Image.new("RGB", (2 * side, 2 * side), tuple(np.resize(pixels[0, 0], 3).tolist()))
-    pen, count = ImageDraw.Draw(canvas), int(log_uniform(rng, 20, 400))
-    colours = pixels[rng.integers(side, size=count), rng.integers(side, size=count)][:, np.arange(3) % bands]
-    radii = np.sort(4 * (side / 4) ** rng.random(count) ** 2)[::-1]
-    for colour, radius, (x, y, turn, kind) in zip(colours.tolist(), radii, rng.random((count, 4)), strict=True):
-        x, y, fill = 2 * side * x, 2 * side * y, tuple(colour)
-        if kind < 0.35:
-            pen.circle((x, y), radius, fill)
-        elif kind < 0.8:
-            pen.regular_polygon((x, y, radius), 4, 90 * turn, fill)
-        else:
-            end = x + 6 * radius * np.cos(7 * turn), y + 6 * radius * np.sin(7 * turn)
-            pen.line([(x, y), end], fill, 1 + int(radius) % 6)
-    texture = max(rng.uniform(-0.1, 0.3), 0)
-    drawn = np.asarray(canvas.reduce(2))[..., :bands]
-    return drawn * np.float32(1 - texture) + pixels * np.float32(texture)
 
 
 def _recoloured(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -65,7 +65,7 @@ def as_images(data: Iterable[Any]) -> list[Image]:
     if not images:
         raise ArgumentError("Training needs at least one image. Received: none")
     for image in images:
-        if (image.dtype, image.paired) != (images[0].dtype, images[0].paired):
+        if image.paired != images[0].paired:
             first, other = (f"{i.name} is {'a pair of ' * i.paired}{i.dtype}" for i in (images[0], image))
             raise ArgumentError(f"All training images must be of one kind. Received: {first}, and {other}")
     return images

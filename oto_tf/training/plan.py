@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import loky
@@ -59,7 +59,7 @@ class TrainingPlan:
         return {
             **self.examples.identity,
             "dtype": self.dtype.name,
-            "architecture": asdict(self.architecture),
+            "architecture": self.architecture.to_config(),
             **self.recipe,
         }
 
@@ -80,8 +80,13 @@ def make_plan(
 ) -> TrainingPlan:
     design = settings.architecture() or (init.network.architecture if init else PRESETS["fast"])
     maker: type[Examples] = part_for(codec.kind, "oto_tf.training.examples", "Examples")
-    maker.check(codec, images[0].dtype)
     conditioned, paper = design.compact, settings.recipe == "paper"
+    for image in images:
+        maker.check(codec, image.dtype)
+        # A conditioned network sees every depth on the 8-bit scale.
+        if image.dtype != images[0].dtype and (image.paired or not conditioned):
+            first, other = (f"{each.name} is {each.dtype}" for each in (images[0], image))
+            raise ArgumentError(f"All training images must be of one kind. Received: {first}, and {other}")
     pair_facts: Provenance = {}
     restorer: type[Restorer]
     if images[0].paired:

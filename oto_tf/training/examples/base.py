@@ -13,8 +13,9 @@ from ...codecs import Codec
 from ...codecs.base import Pass
 from ...codecs.transforms import LUMA
 from ...errors import ArgumentError
-from ..augment import Augmentation, log_uniform
+from ..augment import Augmentation
 from ..images import Crop, Sampler
+from ..synthetic import log_uniform
 
 FIXED_POINT = 16
 """Encoded tiles are int16 in steps of one level over this, which holds scaled 16-bit data at half float32's size."""

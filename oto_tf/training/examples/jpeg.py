@@ -8,8 +8,8 @@ from ...card import Provenance
 from ...codecs import JPEG
 from ...codecs.jpeg_tables import standard_tables
 from ...errors import ArgumentError
-from ..augment import log_uniform
 from ..images import Crop
+from ..synthetic import log_uniform
 from .base import Example, Examples, stored, widened
 
 _JPEG_MODES = {"420": 0.58, "grey": 0.20, "rgb": 0.10, "444": 0.07, "422": 0.05}
@@ -64,8 +64,10 @@ class JpegExamples(Examples):
         codec = JPEG(round(rng.choice(qualities, p=(0.3, 0.3, 0.4))), mode)
         if self.augmentation is None or rng.random() > 0.12:
             return codec
-        # Cameras and other encoders have tables of their own: flatter or steeper, and less regular.
+        # Cameras and other encoders have tables of their own: flatter or steeper, less regular, or in another order.
         logs = np.log(np.array(codec.tables))
         level = logs.mean(axis=1, keepdims=True)
         logs = level + rng.normal(0, 0.25, (2, 1)) + (logs - level) * rng.uniform(0, 1.3) + rng.normal(0, 0.1, (2, 64))
+        if rng.random() < 0.2:
+            logs = logs[::-1] if rng.random() < 0.5 else logs[:, rng.permutation(64)]
         return JPEG(mode=mode, tables=np.exp(logs).round().clip(1, 255))

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from ...codecs import JPEG2000
-from ..augment import log_uniform
 from ..images import Crop
+from ..synthetic import log_uniform
 from .base import Example, Examples, deepened, encoded, stored
 
 

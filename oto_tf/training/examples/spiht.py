@@ -6,8 +6,8 @@ import numpy as np
 
 from ...card import Provenance
 from ...codecs import SPIHT
-from ..augment import log_uniform
 from ..images import Crop
+from ..synthetic import log_uniform
 from .base import Example, Examples, deepened, encoded, stored
 
 
