@@ -150,7 +150,7 @@ class Architecture:
 
 
 PRESETS = {
-    "tiny": Architecture("RR", bands=3, width=16, depths=(1, 3), tail=1, compact=True, coarse_width=32),
+    "tiny": Architecture("RR", bands=3, width=16, depths=(2, 2), tail=1, compact=True, coarse_width=32),
     "fast": Architecture("RR", bands=3, width=32, depths=(3, 2), tail=2, compact=True),
     "best": Architecture("RR", bands=3, width=96, depths=(6, 4), tail=6, compact=True),
 }

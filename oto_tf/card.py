@@ -21,6 +21,7 @@ class Provenance(TypedDict, total=False):
     gap: float  # The measured quantisation of the training data, for a network that is not conditioned on it.
     gain: float | None  # In dB.
     gain_measured_on: str
+    int8: bool  # Whether it was tuned for int8.
     recipe: dict[str, Any]
     # A model of pairs takes stored values: each band's mean, their spread, and the size of one level of correction.
     means: list[float]

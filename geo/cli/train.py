@@ -23,10 +23,15 @@ def train(
         str | None, typer.Option(metavar="SPEC", help="As in jpeg:75, or jpeg for every quality. None for pairs.")
     ] = None,
     arch: Annotated[
-        str | None, typer.Option(metavar="fast|best|RR|...", help="The network; by default --init's, or fast.")
+        str | None, typer.Option(metavar="tiny|fast|best|RR|...", help="The network; by default --init's, or fast.")
     ] = None,
-    init: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="Fine-tune fast, best or a file.")] = None,
+    init: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="Fine-tune a size, or a file.")] = None,
     recipe: Annotated[str, typer.Option(metavar="muon|paper", help="The loss, optimiser and schedule.")] = "muon",
+    downstream: Annotated[
+        str | None, typer.Option(metavar="resnet18|FILE", help="Also restore for this network's features.")
+    ] = None,
+    downstream_weight: Annotated[float, _number("The weight of that feature loss.")] = 0.5,
+    int8: Annotated[bool | None, typer.Option(help="Tune --init for int8; by default, if it already is.")] = None,
     steps: Annotated[int | None, _number("The length of the run; by default the recipe's.")] = None,
     minutes: Annotated[float | None, _number("Fit the schedule to this much time.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Carry on from the checkpoint beside OUT.")] = False,

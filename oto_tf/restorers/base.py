@@ -1,7 +1,7 @@
 """The core of the restoring function, which every codec fills in."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any, ClassVar
 
@@ -13,6 +13,7 @@ from ..blocks.reshaping import crop_like, pad_to_multiple
 from ..card import ModelCard, Provenance
 from ..errors import ArgumentError
 from ..geometry import round_up
+from ..int8.dataflow import Steps
 from ..networks import Network
 
 
@@ -26,6 +27,7 @@ class Restorer(keras.Model):
         network: The network.
         guards: Whether the correction is held back where it is known to do harm.
         provenance: How the weights were made; see `ModelCard`.
+        int8_steps: If the network was tuned for int8, the steps of its feature maps. Keras still runs it in float.
     """
 
     kind: ClassVar[str | None] = None
@@ -42,14 +44,21 @@ class Restorer(keras.Model):
     """How far the guards look, in pixels, around a block."""
     tolerates_bfloat16: ClassVar[bool] = True
     provenance: Provenance
+    int8_steps: Steps | None
 
     def __init__(
-        self, network: Network, guards: bool = True, provenance: Provenance | None = None, **kwargs: Any
+        self,
+        network: Network,
+        guards: bool = True,
+        provenance: Provenance | None = None,
+        int8_steps: Steps | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs | {"dtype": "float32"})
         self.network, self.guards = network, guards
         # Set around Keras's attribute tracking, which would wrap the nested dicts and lists.
         object.__setattr__(self, "provenance", dict(provenance or {}))
+        object.__setattr__(self, "int8_steps", int8_steps)
         self.built = True
 
     @property
@@ -77,13 +86,17 @@ class Restorer(keras.Model):
         raise NotImplementedError
 
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
+        return self.run_with(self.network, inputs, training)
+
+    def run_with(self, network: Callable[..., Tensor], inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
+        """`call`, with something that stands in for the network."""
         if not isinstance(inputs, Mapping) or not {"pixels", *self.parameters} <= inputs.keys():
             names = ", ".join(("pixels", *self.parameters))
             raise ArgumentError(f"{self.name} takes a dict of {names}. oto_tf.restore(pixels, codec) makes it for you.")
         pixels = ops.cast(inputs["pixels"], "float32")
         parameters = {name: ops.cast(inputs[name], dtype) for name, (_, dtype) in self.parameters.items()}
         padded = pad_to_multiple(pixels, self.alignment)
-        estimate = self.network(self.network_inputs(padded, parameters), training=training)
+        estimate = network(self.network_inputs(padded, parameters), training=training)
         correction = self.correction(estimate, padded, parameters, bool(training))
         return pixels + ops.cast(crop_like(correction, pixels), "float32")
 
@@ -99,9 +112,12 @@ class Restorer(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         network = keras.saving.serialize_keras_object(self.network)
-        return {"name": self.name, "network": network, "guards": self.guards, "card": asdict(self.card)}
+        config = {"name": self.name, "network": network, "guards": self.guards, "card": asdict(self.card)}
+        return config | ({"int8_steps": self.int8_steps} if self.int8_steps else {})
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Restorer":
         network = keras.saving.deserialize_keras_object(config["network"])
-        return cls(network, config["guards"], config["card"]["provenance"], name=config["name"])
+        return cls(
+            network, config["guards"], config["card"]["provenance"], config.get("int8_steps"), name=config["name"]
+        )

@@ -1,47 +1,66 @@
 """What training minimises, and what validation reports."""
 
+import math
 from collections.abc import Mapping
 
 import keras
 from keras import ops
 
 from ..blocks.base import Tensor
+from ..int8.simulation import Simulation
 from ..restorers import Restorer
+from .downstream import Features, feature_loss
 from .examples.base import FIXED_POINT
 from .jpeg_simulation import simulate_jpeg
 
+_DECIBELS = 10 / math.log(10)
+
 
 class Objective(keras.Model):
-    """Maps a batch to one value a patch: its loss when training, and otherwise its gain in dB.
+    """Maps a batch to a loss for each patch when training, and otherwise to its gain and its score, both in dB.
+
+    The score is the gain plus the weighted gain in the downstream network's features.
 
     Args:
         restorer: The model that learns.
         logarithmic: Whether the loss is `log(MSE + floor)`, under which a decibel counts the same at every quality.
             Otherwise it is half the summed squared error of pixels from 0 to 1, as in the paper's day.
-        level: One level of the 8-bit scale, in the units of the restorer's pixels.
+        features: The downstream network, if there is one.
+        feature_weight: The weight of its loss.
     """
 
-    def __init__(self, restorer: Restorer, logarithmic: bool, level: float = 1.0) -> None:
+    def __init__(self, restorer: Restorer, logarithmic: bool, features: Features | None, feature_weight: float) -> None:
         super().__init__(dtype="float32")
-        self.restorer, self.logarithmic, self.level = restorer, logarithmic, level
+        self.restorer, self.logarithmic, self.level = restorer, logarithmic, restorer.provenance.get("level", 1.0)
+        self.features, self.feature_weight = features, feature_weight
         self.built = True
 
     def call(self, batch: Mapping[str, Tensor], training: bool = False) -> Tensor:
-        clean, floor = _levels(batch["clean"]), 0.3
-        if "pixels" in batch:
-            pixels = _levels(batch["pixels"])
-        else:
-            pixels = simulate_jpeg(clean, batch["tables"], batch["mode"], batch["dct_resampling"])
-            floor += 0.05 * ops.exp(ops.mean(ops.log(batch["tables"][:, 0]), axis=1))
-        parameters = {name: batch[name] for name in self.restorer.parameters}
-        error = self._error(clean, self.restorer({"pixels": pixels, **parameters}, training=training))
+        restorer, clean, pixels = self.restorer, _levels(batch["clean"]), degraded(batch)
+        network = Simulation(restorer.network, restorer.int8_steps) if restorer.int8_steps else restorer.network
+        restored = restorer.run_with(network, {**batch, "pixels": pixels}, training)
+        error = self._error(clean, restored)
         if not training:
             # Rounding's own error keeps a patch that was stored exactly from counting without bound.
-            return 10 * ops.log10((self._error(clean, pixels) + 1 / 12) / (error + 1 / 12))
-        return ops.log(error + floor) if self.logarithmic else error * (clean.shape[1] / 255) ** 2 / 2
+            gain = _DECIBELS * ops.log((self._error(clean, pixels) + 1 / 12) / (error + 1 / 12))
+            closer = self._feature_loss(clean, pixels) - self._feature_loss(clean, restored)
+            return ops.stack([gain, gain + _DECIBELS * closer], axis=1)
+        floor = 0.3 if "pixels" in batch else 0.3 + 0.05 * ops.exp(ops.mean(ops.log(batch["tables"][:, 0]), axis=1))
+        loss = ops.log(error + floor) if self.logarithmic else error * (clean.shape[1] / 255) ** 2 / 2
+        return loss + self._feature_loss(clean, restored)
+
+    def _feature_loss(self, clean: Tensor, pixels: Tensor) -> Tensor:
+        return 0.0 if self.features is None else self.feature_weight * feature_loss(self.features, clean, pixels)
 
     def _error(self, clean: Tensor, pixels: Tensor) -> Tensor:
         return ops.mean(ops.square(pixels - clean), axis=(1, 2, 3)) / self.level**2
+
+
+def degraded(batch: Mapping[str, Tensor]) -> Tensor:
+    """A batch's pixels after their codec. JPEG is simulated here, on the device."""
+    if "pixels" in batch:
+        return _levels(batch["pixels"])
+    return simulate_jpeg(_levels(batch["clean"]), batch["tables"], batch["mode"], batch["dct_resampling"])
 
 
 def _levels(pixels: Tensor) -> Tensor:

@@ -1,9 +1,9 @@
 """Settling everything about a run from its settings, its data and the hardware, and building its model."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import loky
@@ -15,6 +15,7 @@ from ..card import Provenance
 from ..codecs import Codec, part_for
 from ..errors import ArgumentError
 from ..geometry import round_up
+from ..int8.dataflow import Steps, has_int8_form
 from ..networks import Network
 from ..restorers import BlindRestorer, PairRestorer, Restorer
 from .augment import Augmentation
@@ -42,15 +43,18 @@ class TrainingPlan:
     steps: int | None
     workers: int
     bfloat16: bool
+    int8: bool
     pair_facts: Provenance
 
     @property
     def recipe(self) -> dict[str, Any]:
         """All that decides the weights, apart from the data and the length of the run."""
         settings = self.settings
-        init = settings.init and os.path.basename(settings.init)  # noqa: PTH119 - it may be a name, not a path
+        init = settings.init and Path(settings.init).name
         chosen = {name: getattr(settings, name) for name in ("seed", "augment", "reuse")}
         sizes = {"batch": self.batch, "patch": self.examples.patch, "rate": self.rate}
+        if settings.downstream:
+            chosen |= {"downstream": Path(settings.downstream).name, "downstream_weight": settings.downstream_weight}
         return {"name": settings.recipe, "init": init, **sizes, **chosen}
 
     @property
@@ -67,9 +71,9 @@ class TrainingPlan:
         facts: Provenance = {"version": __version__, "dtype": self.dtype.name}
         return facts | self.examples.provenance | (_scale(sampler) | self.pair_facts if self.pair_facts else {})
 
-    def build(self, name: str, provenance: Provenance, *, bfloat16: bool) -> Restorer:
+    def build(self, name: str, provenance: Provenance, int8_steps: Steps | None, *, bfloat16: bool) -> Restorer:
         network = Network(self.architecture, dtype="mixed_bfloat16" if bfloat16 else "float32")
-        return self.restorer(network, provenance=provenance, name=name)
+        return self.restorer(network, provenance=provenance, int8_steps=int8_steps, name=name)
 
     def optimizer(self) -> ScheduledOptimizer:
         return (PaperSGD if self.settings.recipe == "paper" else Muon)(self.rate)
@@ -100,10 +104,17 @@ def make_plan(
     else:
         restorer, design = BlindRestorer, replace(design, bands=1, side_bands=0, long_skip=design.code != "ARCNN")
 
+    tunable = init is not None and init.network.architecture == design and has_int8_form(design)
+    if settings.int8 and not tunable:
+        raise ArgumentError("int8 tunes a tiny, fast or best model that was trained for this codec. Give it as init.")
+    int8 = bool(tunable and init and init.int8_steps) if settings.int8 is None else settings.int8
+    if settings.downstream and images[0].paired and (images[0].dtype != np.uint8 or design.bands not in (1, 3)):
+        raise ArgumentError("A downstream network takes 8-bit pairs of 1 or 3 bands.")
+
     block = pair_facts.get("block") or maker.block(codec)
     grid = math.lcm(block, design.alignment)
     room = max(min(image.shape[:2]) for image in images) // grid * grid
-    usual = max(round_up(128 if driver.has_gpu and conditioned else 64, grid), 3 * grid)
+    usual = max(round_up(128 if driver.has_gpu and conditioned else 96 if settings.downstream else 64, grid), 3 * grid)
     patch = settings.patch or max(min(usual, room), 2 * grid)
     if patch % grid:
         raise ArgumentError(f"A patch is a whole number of blocks, so a multiple of {grid}. Received: patch={patch}")
@@ -126,6 +137,7 @@ def make_plan(
         settings.steps or (None if settings.minutes else steps),
         settings.workers or max(1, loky.cpu_count() // 2),
         driver.has_native_bfloat16() if settings.precision == "auto" else settings.precision == "bfloat16",
+        int8,
         pair_facts,
     )
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -14,13 +15,16 @@ from ..codecs import JPEG, Codec, Unknown
 from ..errors import ArgumentError, OtoError
 from ..inference.applicability import HARMFUL_GAIN
 from ..inference.models import SIZES, choose, resolve
+from ..int8.dataflow import Steps
+from ..int8.simulation import calibrate
 from ..restorers import Restorer
 from ..saving import as_restorer, load, to_bytes
 from ..weights import locate
 from .batches import Batch, Batches, validation_batch
+from .downstream import load_features
 from .drivers import Driver
 from .images import Image, NothingToDraw, Sampler, split
-from .objective import Objective
+from .objective import Objective, degraded
 from .plan import make_plan
 from .records import Progress, Records, write_atomically
 from .schedule import Interval, next_interval
@@ -28,6 +32,17 @@ from .settings import Settings
 from .transfer import carry_over
 
 _VALIDATION_PATCHES, _VALIDATION_BATCH = 96, 16
+_CALIBRATION_PATCHES = 256
+
+
+class Validation(NamedTuple):
+    """The means over the held-out patches of what `Objective` reports."""
+
+    gain: float
+    score: float
+
+    def __str__(self) -> str:
+        return f"{self.gain:+.2f} dB" + f", or {self.score:+.2f} with the features" * (self.score != self.gain)
 
 
 def _starting_point(init: str | os.PathLike[str], codec: Codec) -> Restorer:
@@ -64,10 +79,13 @@ class Run:
             # Without any figure, nothing would stop a harmful model from being applied.
             self.held_out, self.measured_on, held = self._validation(sampler), "training", []
 
+        self.int8_steps = init.int8_steps or self._calibrate(init, sampler) if init and plan.int8 else None
         keras.utils.set_random_seed(settings.seed)
         with driver.scope():
-            self.restorer = plan.build("trainee", self.provenance, bfloat16=plan.bfloat16)
-            self.objective = Objective(self.restorer, settings.recipe != "paper", self.provenance.get("level", 1.0))
+            dtype = "bfloat16" if plan.bfloat16 else "float32"
+            features = load_features(settings.downstream, plan.examples.patch, dtype) if settings.downstream else None
+            self.restorer = plan.build("trainee", self.provenance, self.int8_steps, bfloat16=plan.bfloat16)
+            self.objective = Objective(self.restorer, settings.recipe != "paper", features, settings.downstream_weight)
             self.optimizer = plan.optimizer()
             self.optimizer.build(self.objective.trainable_weights)
         copied = 1.0 if init is None else carry_over(init.network, self.restorer.network)
@@ -76,6 +94,8 @@ class Run:
         if copied < 1:
             log(f"{settings.init} has other inputs, so {1 - copied:.0%} of the weights start afresh.")
         driver.attach(self.objective, self.optimizer)
+        self.first_weights = self.restorer.get_weights()
+        self.before = self._validate() if init and copied == 1 else None
 
         megapixels = [sum(part.box.area for part in parts) / 1e6 for parts in (kept, held)]
         log(
@@ -113,17 +133,18 @@ class Run:
         chief, slots = self.driver.is_chief, self.driver.slots(self.plan.batch)
         if chief:
             self.records.start_logs(self.step)
-        gain, due = None, self.seconds + self.plan.settings.checkpoint_seconds
+        after, due = None, self.seconds + self.plan.settings.checkpoint_seconds
         with closing(self.batches.stream(self.step, slots)) as batches, closing(self.records):
             for progress in self._intervals(batches):
                 if chief and (progress.fraction == 1 or self.seconds >= due):
                     self.records.save_checkpoint(self.identity, progress, self._check_finite(self._state()))
-                    progress = progress._replace(gain=(gain := self._gain()))
+                    after = self._validate()
+                    progress = progress._replace(gain=after and after.gain)
                     due = self.seconds + self.plan.settings.checkpoint_seconds
                 if chief:
                     self.records.append(progress)
                     report(progress)
-        return self._finish(self._gain() if gain is None else gain)
+        return self._finish(after or self._validate())
 
     def _intervals(self, batches: Iterator[Batch]) -> Iterator[Progress]:
         interval, first = self._next_interval(None), True
@@ -155,22 +176,31 @@ class Run:
         steps, start, per_step = self.driver.from_chief(np.array(own, "float64")).tolist()
         return Interval(int(steps), start, per_step)
 
-    def _finish(self, gain: float | None) -> Restorer:
-        plan, out = self.plan, self.records.out
+    def _finish(self, after: Validation | None) -> Restorer:
+        plan, out, before = self.plan, self.records.out, self.before
+        no_better = bool(before and after and after.score <= before.score)
+        no_better = bool(self.driver.from_chief(np.array([float(no_better)]))[0])
+        kept = before if no_better else after
+        gain = kept.gain if kept else None
         run = {"steps": self.step, "minutes": round(self.seconds / 60, 2), "bfloat16": plan.bfloat16}
         facts: Provenance = {"recipe": plan.recipe | run, "gain": gain and round(gain, 3)}
         facts["gain_measured_on"] = self.measured_on
+        if plan.int8:
+            facts["int8"] = True
         if self.held_out is not None and "gap" in self.held_out and not plan.examples.conditioned:
             facts["gap"] = round(float(np.quantile(self.held_out["gap"], 0.25)), 2)
         # A name is also a TensorFlow scope, which takes few characters.
         name = "".join(c if c.isascii() and c.isalnum() else "-" for c in out.stem).strip("-") or "model"
-        model = plan.build(name, self.provenance | facts, bfloat16=False)
-        model.set_weights(self.restorer.get_weights())
+        model = plan.build(name, self.provenance | facts, self.int8_steps, bfloat16=False)
+        model.set_weights(self.first_weights if no_better else self.restorer.get_weights())
         if self.driver.is_chief:
             write_atomically(out, to_bytes(model))
             self.records.checkpoint.unlink(missing_ok=True)
             measured = "" if gain is None else f" It gains {gain:+.2f} dB on the {self.measured_on} imagery."
-            self.log(f"Saved {out} after {self.step} steps.{measured}")
+            if before and after:
+                verdict = " That is no better, so the starting weights are kept." * no_better
+                self.log(f"Before training: {before}. After: {after}.{verdict}")
+            self.log(f"Saved {out} after {self.step} step{'s' * (self.step != 1)}.{measured}")
             if gain is not None and gain < HARMFUL_GAIN:
                 self.log("That is a loss, so restoring with it leaves images untouched. Train it for longer.")
         return model
@@ -181,15 +211,24 @@ class Run:
         except NothingToDraw:
             return None
 
-    def _gain(self) -> float | None:
+    def _validate(self) -> Validation | None:
         if self.held_out is None:
             return None
-        starts = range(0, _VALIDATION_PATCHES, _VALIDATION_BATCH)
-        parts = ({name: a[i : i + _VALIDATION_BATCH] for name, a in self.held_out.items()} for i in starts)
-        return float(np.mean([self.driver.gains(part) for part in parts]))
+        return Validation(*np.vstack([self.driver.gains(part) for part in _parts(self.held_out)]).mean(0).tolist())
+
+    def _calibrate(self, init: Restorer, sampler: Sampler) -> Steps:
+        """On the same training patches in every worker, and in a resumed run."""
+        patches = validation_batch(sampler, self.plan.examples, _CALIBRATION_PATCHES)
+        parts = (keras.tree.map_structure(keras.ops.convert_to_tensor, part) for part in _parts(patches))
+        return calibrate(init.network, (init.network_inputs(degraded(part), part) for part in parts))
 
     def _variables(self) -> list[keras.Variable]:
         return [*self.restorer.weights, *self.optimizer.variables]
 
     def _state(self) -> list[np.ndarray]:
         return [np.asarray(variable.numpy()) for variable in self._variables()]
+
+
+def _parts(batch: Batch) -> Iterator[Batch]:
+    for start in range(0, len(batch["clean"]), _VALIDATION_BATCH):
+        yield {name: values[start : start + _VALIDATION_BATCH] for name, values in batch.items()}

@@ -17,10 +17,14 @@ class Settings:
     """The options of `train`. What is left out is chosen for the network, the codec and the hardware.
 
     Attributes:
-        arch: "fast", "best", a paper network's code such as "RR" or "ARCNN", or an `Architecture`. By default that
-            of `init`, or else "fast".
-        init: What to fine-tune: "fast" or "best" for the codec's own, a pretrained model's name, or a .keras file.
+        arch: "tiny", "fast", "best", a paper network's code such as "RR" or "ARCNN", or an `Architecture`. By default
+            that of `init`, or else "fast".
+        init: What to fine-tune: a size for the codec's own, a pretrained model's name, or a .keras file.
         recipe: "muon", which made the pretrained models, or "paper", the paper's SGD schedule.
+        downstream: A frozen network in whose features the result should also be near the clean image: "resnet18", a
+            .safetensors file of its weights, or a .keras model that takes pixels from 0 to 255.
+        downstream_weight: The weight of that feature loss.
+        int8: Whether to tune `init` for int8, in which a CPU runs it over twice as fast. By default, if it already is.
         steps: The length of the run.
         minutes: A time budget to fit the schedule to. With `steps` too, the run ends at whichever comes first.
         batch: Patches in a step, over all devices together.
@@ -38,6 +42,9 @@ class Settings:
     arch: str | Architecture | None = None
     init: str | os.PathLike[str] | None = None
     recipe: str = "muon"
+    downstream: str | os.PathLike[str] | None = None
+    downstream_weight: float = 0.5
+    int8: bool | None = None
     steps: int | None = None
     minutes: float | None = None
     batch: int | None = None
@@ -60,7 +67,7 @@ class Settings:
                 if not (isinstance(value, Integral) and least <= int(value) < 2**31):
                     raise ArgumentError(f"{name} is a whole number from {least} up. Received: {name}={value!r}")
                 object.__setattr__(self, name, int(value))
-        for name in ("minutes", "rate", "checkpoint_seconds"):
+        for name in ("minutes", "rate", "downstream_weight", "checkpoint_seconds"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise ArgumentError(f"{name} is a number above 0. Received: {name}={value!r}")
         self.architecture()
@@ -73,8 +80,8 @@ class Settings:
             return PRESETS.get(self.arch.lower()) or Architecture(self.arch.upper())
         except ArgumentError:
             raise ArgumentError(
-                "An architecture is fast, best, ARCNN, or a paper network's code of one to four letters of R, D and "
-                f"C, such as RR, RD or RRR. Received: {self.arch!r}"
+                "An architecture is tiny, fast, best, ARCNN, or a paper network's code of one to four letters of "
+                f"R, D and C, such as RR, RD or RRR. Received: {self.arch!r}"
             ) from None
 
 
