@@ -1,14 +1,10 @@
 """Keeping a correction within what a JPEG file stored."""
 
-import numpy as np
 from keras import ops
 
 from ..codecs.transforms import dct
 from .base import Layer, Shape, Tensor, register, with_channels
-from .reshaping import block_matrix, depth_to_space, space_to_depth
-
-BLOCK_DCT = np.kron(dct(8), dct(8))
-"""The orthonormal DCT of a flattened 8x8 block, as (coefficient, pixel)."""
+from .reshaping import block_matrix
 
 
 @register
@@ -33,15 +29,17 @@ class ClipToInterval(Layer):
         batch, height, width, planes = ops.shape(inputs)
         identity = ops.eye(planes)[None]
         mix = identity if mix is None else ops.cast(mix, "float32")
-        limits = ops.reshape(ops.transpose(ops.cast(steps, "float32"), (0, 2, 1)), (-1, 64 * planes)) / 2
-        # With the limits inside the two transforms, the clipping is one cheap pass.
-        forward = block_matrix(BLOCK_DCT.T, identity) / limits[:, None, :]
-        inverse = block_matrix(BLOCK_DCT, mix) * limits[:, :, None]
-        blocks = ops.reshape(space_to_depth(inputs, 8), (batch, -1, 64 * planes))
-        clipped = ops.clip(ops.matmul(blocks, ops.cast(forward, inputs.dtype)), -1, 1)
-        blocks = ops.matmul(clipped, ops.cast(inverse, inputs.dtype))
-        blocks = ops.reshape(blocks, (batch, height // 8, width // 8, inverse.shape[2]))
-        return depth_to_space(blocks if weights is None else blocks * weights, 8)
+        limits = ops.transpose(ops.reshape(ops.cast(steps, "float32") / 2, (-1, planes, 8, 8)), (0, 2, 3, 1))
+        limits = ops.reshape(limits, (-1, 1, 8, 8 * planes))
+        # One transform down and one across need no transposes. With the limits inside them, clipping is one pass.
+        forward = block_matrix(dct(8).T, identity)[:, None, None] / limits[..., None, :]
+        inverse = block_matrix(dct(8), mix)[:, None, None] * limits[..., None]
+        down, forward, inverse = (ops.cast(matrix, inputs.dtype) for matrix in (dct(8), forward, inverse))
+        rows = ops.matmul(down, ops.reshape(inputs, (-1, 8, width * planes)))
+        clipped = ops.clip(ops.matmul(ops.reshape(rows, (batch, -1, 8, width // 8, 8 * planes)), forward), -1, 1)
+        rows = ops.reshape(ops.matmul(clipped, inverse), (-1, 8, width * mix.shape[2]))
+        result = ops.reshape(ops.matmul(ops.transpose(down), rows), (batch, height, width, mix.shape[2]))
+        return result if weights is None else result * ops.repeat(ops.repeat(weights, 8, axis=1), 8, axis=2)
 
     def compute_output_shape(self, inputs_shape: Shape, mix_shape: Shape | None = None) -> Shape:
         return inputs_shape if mix_shape is None else with_channels(inputs_shape, mix_shape[-1])

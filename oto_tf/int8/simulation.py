@@ -86,6 +86,7 @@ def calibrate(network: Network, batches: Iterable[Any]) -> Steps:
     steps = {name: np.quantile(np.vstack(rows), _PATCHES_THAT_FIT, axis=0) for name, rows in calibration.needed.items()}
     # A channel that calibration hardly saw must not saturate at once.
     steps = {name: np.maximum(each, each.max() / 8 + 1e-9) for name, each in steps.items()}
+    steps["head"] = np.full(1, steps["head"].max())  # One step, as its channels become pixels.
     for stream in ("fine/", "coarse/"):
         if members := [name for name in steps if name.startswith(stream)]:
             shared = np.mean([steps[name] / steps[name].mean() for name in members], axis=0)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import keras
 from keras import ops
@@ -15,6 +15,14 @@ from ..errors import ArgumentError
 from ..geometry import round_up
 from ..int8.dataflow import Steps
 from ..networks import Network
+
+
+class Given(NamedTuple):
+    """A restorer's float32 pixels and parameters, and the planes that it made of them for its network."""
+
+    pixels: Tensor
+    parameters: Mapping[str, Tensor]
+    planes: Tensor
 
 
 class Restorer(keras.Model):
@@ -77,12 +85,17 @@ class Restorer(keras.Model):
         cost, provenance = design.multiply_adds, self.provenance
         return ModelCard(self.name, self.kind, design.bands, self.halo, self.alignment, cost, provenance)
 
+    @property
+    def band_counts(self) -> list[int]:
+        """The numbers of bands that it takes."""
+        return sorted({1, self.network.architecture.bands})
+
     def network_inputs(self, pixels: Tensor, parameters: Mapping[str, Tensor]) -> Any:
-        """What the network takes, from float32 pixels whose sides are multiples of the alignment."""
+        """The planes, or a list of them and a condition, from float32 pixels whose sides are aligned."""
         raise NotImplementedError
 
-    def correction(self, estimate: Tensor, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
-        """What to add to those pixels, given the network's output."""
+    def correction(self, estimate: Tensor, given: Given, training: bool) -> Tensor:
+        """What to add to the pixels, from the network's output."""
         raise NotImplementedError
 
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
@@ -96,8 +109,9 @@ class Restorer(keras.Model):
         pixels = ops.cast(inputs["pixels"], "float32")
         parameters = {name: ops.cast(inputs[name], dtype) for name, (_, dtype) in self.parameters.items()}
         padded = pad_to_multiple(pixels, self.alignment)
-        estimate = network(self.network_inputs(padded, parameters), training=training)
-        correction = self.correction(estimate, padded, parameters, bool(training))
+        prepared = self.network_inputs(padded, parameters)
+        given = Given(padded, parameters, keras.tree.flatten(prepared)[0])
+        correction = self.correction(network(prepared, training=training), given, bool(training))
         return pixels + ops.cast(crop_like(correction, pixels), "float32")
 
     def predict_pixels(self, pixels: Tensor, parameters: Mapping[str, Tensor]) -> Tensor:

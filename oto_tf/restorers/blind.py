@@ -8,7 +8,7 @@ from keras import ops
 from ..blocks.base import Tensor, register
 from ..codecs.transforms import TO_YCC
 from ..errors import ArgumentError
-from .base import Restorer
+from .base import Given, Restorer
 
 
 @register
@@ -21,6 +21,10 @@ class BlindRestorer(Restorer):
     # Its inputs are not centred, so half precision would lose whole levels.
     tolerates_bfloat16 = False
 
+    @property
+    def band_counts(self) -> list[int]:
+        return [1, 3] if self.network.architecture.bands == 1 else super().band_counts
+
     def network_inputs(self, pixels: Tensor, parameters: Mapping[str, Tensor]) -> Any:
         given, taken = pixels.shape[-1], self.network.architecture.bands
         if (given, taken) == (3, 1):
@@ -29,6 +33,6 @@ class BlindRestorer(Restorer):
             raise ArgumentError(f"{self.name} takes {taken} bands. Received: {given}")
         return (pixels if given == taken else ops.repeat(pixels, taken, axis=-1)) / 255
 
-    def correction(self, estimate: Tensor, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
-        change = (ops.cast(estimate, "float32") - self.network_inputs(pixels, parameters)) * 255
-        return ops.mean(change, axis=-1, keepdims=True) if pixels.shape[-1] < change.shape[-1] else change
+    def correction(self, estimate: Tensor, given: Given, training: bool) -> Tensor:
+        change = (ops.cast(estimate, "float32") - given.planes) * 255
+        return ops.mean(change, axis=-1, keepdims=True) if given.pixels.shape[-1] < change.shape[-1] else change

@@ -13,7 +13,7 @@ from ..codecs.jpeg import FULL_STEP, MODE_FLAGS, USELESS_STEP
 from ..codecs.transforms import FROM_YCC, TO_YCC
 from ..networks import Network
 from . import guards
-from .base import Restorer
+from .base import Given, Restorer
 
 _FLAGS = np.array(list(MODE_FLAGS.values()), "float32")
 _LUMA_ONLY = np.array([1, 0, 0], "float32")
@@ -50,7 +50,8 @@ class JpegRestorer(Restorer):
         condition = ops.concatenate([shape, ops.log(step[:, 0] / 32), 2 * ops.take(_FLAGS, mode, axis=0)], axis=1)
         return [mix_bands(pixels - 128, to_planes / (6 * ops.sqrt(step))), condition]
 
-    def correction(self, estimate: Tensor, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
+    def correction(self, estimate: Tensor, given: Given, training: bool) -> Tensor:
+        pixels, parameters, planes = given
         tables, mode = parameters["tables"], parameters["mode"]
         step, flags = _typical_step(tables), ops.take(_FLAGS, mode, axis=0)
         unit, from_planes = ops.sqrt(step), ops.take(_FROM_PLANES, mode, axis=0)[:, :, : pixels.shape[-1]]
@@ -63,7 +64,6 @@ class JpegRestorer(Restorer):
         steps = ops.concatenate([tables[:, :1], chroma, chroma], axis=1) / unit
         if not self.guards:
             return self.clip(estimate, steps, mix=from_planes * unit)
-        planes, _ = self.network_inputs(pixels, parameters)  # A compiled graph computes them once.
         low, high = (bound * 6 * unit[..., None] for bound in guards.block_bounds(planes))
         halved, is_chroma = subsampled[..., None] & _CHROMA, (flags[:, None, None, 2:3] == 0) & _CHROMA
         weights = guards.not_flat(low, high) * _off_the_ends(low, high, tables[:, None, :1, :1], is_chroma)

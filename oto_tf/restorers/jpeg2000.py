@@ -10,7 +10,7 @@ from ..blocks.base import Tensor, register
 from ..blocks.reshaping import mix_bands
 from ..codecs.transforms import FROM_YCC, TO_YCC
 from . import guards
-from .base import Restorer
+from .base import Given, Restorer
 
 _CHROMA = np.array([0, 1, 1], "float32")[:, None]
 
@@ -34,7 +34,8 @@ class Jpeg2000Restorer(Restorer):
         to_planes = ops.sum(to_planes, axis=1, keepdims=True) if pixels.shape[-1] == 1 else to_planes
         return [mix_bands(pixels - 128, to_planes), ops.concatenate([ops.log(gap / 16), 2 * grey], axis=1)[..., 0]]
 
-    def correction(self, estimate: Tensor, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
+    def correction(self, estimate: Tensor, given: Given, training: bool) -> Tensor:
+        pixels, parameters, _ = given
         gap, grey, strength = _gap(parameters), parameters["grey"][:, None, None], parameters["strength"][:, None, None]
         from_planes = ops.multiply(FROM_YCC, ops.sqrt(gap) * (1 - grey * _CHROMA))[:, :, : pixels.shape[-1]]
         estimate = ops.cast(estimate, "float32")

@@ -9,7 +9,7 @@ from keras import ops
 
 from ..blocks.base import Tensor, register
 from ..errors import ArgumentError
-from .base import Restorer
+from .base import Given, Restorer
 from .positions import POSITION_BANDS, block_positions
 
 
@@ -30,6 +30,10 @@ class PairRestorer(Restorer):
     # Fine errors in deep data are far below what half precision resolves of the pixels.
     tolerates_bfloat16 = False
 
+    @property
+    def band_counts(self) -> list[int]:
+        return [self.network.architecture.bands]
+
     def network_inputs(self, pixels: Tensor, parameters: Mapping[str, Tensor]) -> Any:
         facts = self.provenance
         if pixels.shape[-1] != len(facts["means"]):
@@ -37,5 +41,5 @@ class PairRestorer(Restorer):
         centred = (pixels - np.array(facts["means"], "float32")) / facts["spread"]
         return ops.concatenate([centred, block_positions(centred, self.grid)], axis=-1)
 
-    def correction(self, estimate: Tensor, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
+    def correction(self, estimate: Tensor, given: Given, training: bool) -> Tensor:
         return ops.cast(estimate, "float32") * (4 * self.provenance["level"])

@@ -7,7 +7,7 @@ from keras import ops
 
 from ..blocks.base import Tensor, register
 from ..codecs.spiht import FINEST_RATIO
-from .base import Restorer
+from .base import Given, Restorer
 from .positions import POSITION_BANDS, block_positions
 
 _FULL_RATIO, _COARSEST_RATIO = 8.0, 128.0
@@ -38,8 +38,8 @@ class SpihtRestorer(Restorer):
         bands = ops.concatenate([centred, rough, block_positions(centred, self.grid)], axis=-1)
         return [bands, 1.5 * ops.log(_ratio(parameters) / 20)[:, None]]
 
-    def correction(self, estimate: Tensor, pixels: Tensor, parameters: Mapping[str, Tensor], training: bool) -> Tensor:
-        ratio, roughness = _ratio(parameters), _roughness(pixels, self.grid)
+    def correction(self, estimate: Tensor, given: Given, training: bool) -> Tensor:
+        ratio, roughness = _ratio(given.parameters), _roughness(given.pixels, self.grid)
         correction = ops.cast(estimate, "float32") * ops.sqrt(roughness * ratio[:, None, None, None] / 4)
         if training or not self.guards:
             return correction

@@ -1,14 +1,12 @@
 """Running a restorer over an image of any size and band count, inside the graph."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
 from ..blocks.base import Tensor
-from ..errors import ArgumentError
 from ..geometry import round_up
 from ..restorers import Restorer
 
@@ -23,13 +21,10 @@ class TiledRestorer:
 
     def __init__(self, restorer: Restorer, side: int) -> None:
         self.restorer, self.side = restorer, side
-        card = restorer.card
-        self._by_bands = {}
-        # A restorer that is not conditioned on the codec may take colour, or grey, whatever its network takes.
-        for bands in sorted({1, card.bands, 3 if card.kind is None else 1}):
-            with suppress(ArgumentError):
-                pixels = tf.TensorSpec((1, None, None, bands))
-                self._by_bands[bands] = trace(restorer.predict_pixels, pixels, self.parameter_specs(1))
+        self._by_bands = {
+            bands: trace(restorer.predict_pixels, tf.TensorSpec((1, None, None, bands)), self.parameter_specs(1))
+            for bands in restorer.band_counts
+        }
 
     @property
     def bands(self) -> list[int]:

@@ -1,0 +1,120 @@
+"""The int8 network as an ONNX graph, in ONNX Runtime's channels-last operators."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from keras import ops
+from onnx import TensorProto, helper, numpy_helper
+
+from ..geometry import round_up
+from ..networks import Network
+from .dataflow import Dataflow, Map, Steps, round_kernel
+
+_RUNTIME = "com.microsoft"
+_CHANNEL_BLOCK = 16  # The fast kernels need a multiple of this, so the head gets spare channels.
+_SMALLEST_SCALE = 1e-3  # A modulation nearer to zero would take a bias past 32 bits.
+
+
+def int8_graph(network: Network, steps: Steps) -> onnx.ModelProto:
+    """It takes `planes`, and a `condition` if the network has one, which must be a constant when a session starts."""
+    return _Writer(network, steps).model()
+
+
+class _Writer(Dataflow):
+    """A map's values are the name of a uint8 tensor. Signed ones have their zero at 128."""
+
+    def __init__(self, network: Network, steps: Steps) -> None:
+        super().__init__(network, steps)
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self.modulations: str | None = None
+
+    def model(self) -> onnx.ModelProto:
+        design = self.network.architecture
+        shapes = {"planes": [None, None, None, design.bands + design.side_bands]}
+        if design.conditions:
+            shapes["condition"], film = [1, design.conditions], self.network.get_layer("film")
+            hidden = self.node("Gemm", "condition", film.first.kernel, film.first.bias)
+            hidden = self.node("Mul", hidden, self.node("Sigmoid", hidden))
+            flat = self.node("Gemm", hidden, film.second.kernel, film.second.bias)
+            self.modulations = self.node("Reshape", flat, np.array([film.count, 2, film.width]))
+        estimate = self.to_pixels(self.run("planes"), design.bands)
+        self.nodes.append(helper.make_node("Identity", [estimate], ["estimate"]))
+        inputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in shapes.items()]
+        output = helper.make_tensor_value_info("estimate", TensorProto.FLOAT, [None, None, None, design.bands])
+        graph = helper.make_graph(self.nodes, "network", inputs, [output], self.constants)
+        opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_RUNTIME, 1)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=8)
+
+    def stem(self, planes: str, layer: Any, out: str) -> Map:
+        # A 3x3 kernel over 2x2 cells is a 6x6 kernel over pixels.
+        kernel = (np.asarray(layer.kernel) / self.step(out, layer.filters)).reshape(3, 3, 2, 2, -1, layer.filters)
+        kernel = kernel.transpose(4, 0, 2, 1, 3, 5).reshape(-1, 6, 6, layer.filters)
+        factor, bias = self.modulated(layer, out, 0)
+        kernel = self.node("Transpose", self.node("Mul", kernel, factor), perm=[3, 0, 1, 2])
+        x = self.node("Transpose", planes, perm=[0, 3, 1, 2])
+        x = self.node("Transpose", self.node("Conv", x, kernel, bias, strides=[2, 2], pads=[2] * 4), perm=[0, 2, 3, 1])
+        return Map(self.node("QuantizeLinear", x, np.float32(1), np.uint8(128)), out)
+
+    def conv(self, x: Map, layer: Any, out: str, rectified: bool = False, modulation: int | None = None) -> Map:
+        kernel, scale = self.folded(x, layer, out)
+        integers = ops.convert_to_numpy(round_kernel(kernel)).astype("int8").transpose(3, 2, 0, 1)
+        factor, bias = self.modulated(layer, out, modulation)
+        if spare := -layer.filters % _CHANNEL_BLOCK * (out == "head"):
+            integers = np.pad(integers, [(0, spare), (0, 0), (0, 0), (0, 0)])
+            scale, factor, bias = (np.pad(each, (0, spare), "edge") for each in (scale, factor, bias))
+        scale, result = self.node("Mul", scale, factor), Map(None, out, rectified)
+        bias = self.node("Cast", self.node("Round", self.node("Div", bias, scale)), to=TensorProto.INT32)
+        one, pads = np.float32(1), [layer.kernel_size // 2] * 4
+        inputs = x.values, one, self.zero(x), integers, scale, np.int8(0), one, self.zero(result), bias
+        return result._replace(values=self.node("QLinearConv", *inputs, pads=pads, channels_last=1, domain=_RUNTIME))
+
+    def add(self, a: Map, b: Map, out: str, factor: Any = 1.0) -> Map:
+        first = a.values, np.float32(self.ratio(a, out)), self.zero(a)
+        second = b.values, np.float32(self.ratio(b, out) * float(factor)), self.zero(b)
+        return Map(self.node("QLinearAdd", *first, *second, np.float32(1), np.uint8(128), domain=_RUNTIME), out)
+
+    def pool(self, x: Map) -> Map:
+        pooled = self.node("NhwcMaxPool", x.values, kernel_shape=[2, 2], strides=[2, 2], domain=_RUNTIME)
+        return x._replace(values=pooled)
+
+    def spread(self, x: Map) -> Map:
+        rows = self.node("Transpose", self.node("Reshape", x.values, np.array([0, 0, 0, 2, -1])), perm=[0, 1, 3, 2, 4])
+        return x._replace(values=self.doubled(rows, x))
+
+    def to_pixels(self, head: Map, bands: int) -> str:
+        """Depth to space as a matrix product, which drops the spare channels and is faster than a transpose."""
+        cells = self.node("DequantizeLinear", head.values, self.step("head", 1)[0], self.zero(head))
+        select = np.eye(round_up(4 * bands, _CHANNEL_BLOCK), 4 * bands, dtype="float32").reshape(-1, 2, 2 * bands)
+        rows = self.node("MatMul", self.node("Unsqueeze", cells, np.array([2])), select.swapaxes(0, 1))
+        return self.doubled(rows, head)
+
+    def doubled(self, rows: str, like: Map) -> str:
+        """Reshapes to twice the height and width of a map."""
+        shape = self.node("Mul", self.node("Shape", like.values, end=3), np.array([1, 2, 2]))
+        return self.node("Reshape", rows, self.node("Concat", shape, np.array([-1]), axis=0))
+
+    def modulated(self, layer: Any, out: str, index: int | None) -> tuple[Any, Any]:
+        """The factor of each output channel, and its bias in steps."""
+        step = self.step(out, layer.filters)
+        if index is None or self.modulations is None:
+            return np.ones(layer.filters, "float32"), np.asarray(layer.bias) / step
+        both = self.node("Gather", self.node("Gather", self.modulations, np.array(index)), np.arange(len(step)), axis=1)
+        scale, shift = (self.node("Gather", both, np.array(part)) for part in (0, 1))
+        factor, smallest = self.node("Add", scale, np.float32(1)), np.float32(_SMALLEST_SCALE)
+        factor = self.node("Where", self.node("Less", self.node("Abs", factor), smallest), smallest, factor)
+        return factor, self.node("Div", self.node("Add", self.node("Mul", layer.bias, factor), shift), step)
+
+    def zero(self, x: Map) -> np.uint8:
+        return np.uint8(0 if x.rectified else 128)
+
+    def node(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        """Appends an operation, whose inputs are names or constants, and returns the name of its output."""
+        names = []
+        for value in inputs:
+            if not isinstance(value, str):
+                self.constants.append(numpy_helper.from_array(np.asarray(value), f"constant{len(self.constants)}"))
+            names.append(value if isinstance(value, str) else self.constants[-1].name)
+        self.nodes.append(helper.make_node(operator, names, [f"{operator}{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
