@@ -16,7 +16,7 @@ import numpy as np
 from testsets import TILE, sheet
 
 import oto_tf
-from oto_tf.backend import start_quietly
+from oto_tf.backend import start_keras
 from oto_tf.codecs import parse
 from oto_tf.inference.models import SIZES, pretrained_names
 from oto_tf.metrics import psnr
@@ -29,7 +29,7 @@ _MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]) * 255, np.float32([0.229, 
 
 def resnet18(path: Path) -> Callable[[np.ndarray], np.ndarray]:
     """timm's ResNet-18 up to its pooling: (n, height, width, 3) uint8 to features of length 1."""
-    start_quietly()
+    start_keras()
     import tensorflow as tf
     from safetensors.numpy import load_file
 

@@ -17,7 +17,7 @@ import rasterio
 
 import oto_tf
 from oto_tf import geo
-from oto_tf.backend import start_quietly
+from oto_tf.backend import start_keras
 
 
 def largest_difference(first: Path, second: Path) -> int:
@@ -34,7 +34,7 @@ def main() -> None:
     parser.add_argument("--model", default="jpeg-fast")
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
-    start_quietly()
+    start_keras()
     from model_server import REAL_SERVER, Process
 
     options.work.mkdir(parents=True, exist_ok=True)

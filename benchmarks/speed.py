@@ -18,7 +18,7 @@ from statistics import median
 import numpy as np
 from cases import DECODING, JPEG2000, SMALL, TILED, Bench, Services, oto, own_process
 
-from oto_tf.backend import start_quietly
+from oto_tf.backend import start_keras
 from oto_tf.geo.run.process import NOT_NEEDED
 from oto_tf.inference import models
 
@@ -115,7 +115,7 @@ def main() -> None:
     services = Services(options.work)
     small, large = (Bench(options.data, options.work, side, services) for side in (SMALL, options.side))
     large.cases()[TILED]()[0]()
-    start_quietly()
+    start_keras()
     names = list(filter(wanted, small.cases()))
     rounds = [one_round(small, large, names) for _ in range(options.rounds)]
     report(rounds, names)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from oto_tf import codecs
-from oto_tf.backend import start_quietly
+from oto_tf.backend import start_keras
 from oto_tf.geo.read.training_files import clean_images
 from oto_tf.training import Settings
 from oto_tf.training.records import Records
@@ -37,7 +37,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=48)
     options = parser.parse_args()
 
-    start_quietly()
+    start_keras()
     import tensorflow as tf
 
     from oto_tf.training.drivers import TensorFlowDriver

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from testsets import TILE, TestSet, command_line, print_header, print_row, sheet
 
-from oto_tf.backend import start_quietly
+from oto_tf.backend import start_keras
 from oto_tf.codecs import JPEG
 
 STEPS, BATCH, PATCH = 2500, 16, 64
@@ -129,7 +129,7 @@ def main() -> None:
     parser = command_line(__doc__, held_out=False)
     parser.add_argument("--qualities", type=int, nargs="+", default=[20, 50, 75])
     options = parser.parse_args()
-    start_quietly()
+    start_keras()
     tiles, trees = labelled(options.data, "trees")
     test = TestSet(options.work / "trees", tiles, ["trees"] * len(tiles))
 

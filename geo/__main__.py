@@ -11,9 +11,13 @@ _INTERRUPTED = 128 + signal.SIGINT
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        from .cli import run
-        from .cli.messages import log
+        from oto_tf import backend
 
+        from .cli import run
+        from .cli.messages import log, without_tensorflow_logs
+
+        if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+            backend.around_import = without_tensorflow_logs
         warnings.showwarning = lambda message, *_, **__: log(f"Warning: {message}")
         status = run(sys.argv[1:])
     except KeyboardInterrupt:

@@ -14,11 +14,12 @@ import numpy as np
 import shapely
 from affine import Affine
 
-from oto_tf.backend import start_quietly
+from oto_tf.backend import start_keras
 from oto_tf.codecs import Codec
 from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box
 from oto_tf.inference.models import ModelLike
+from oto_tf.inference.restoration import threads_for
 
 from .errors import AreaError
 from .lazy.files import read_restored, side_for
@@ -30,7 +31,6 @@ from .read.vectors import frame_of, in_pixels, read_features
 from .run.source import RestoredSource
 
 _MAX_CHIPS = 50_000_000
-_GROUPS_AHEAD = 3
 # Neighbouring chips are restored as one box while that costs little more than their own area.
 _MAX_WASTE = 1.3
 
@@ -119,10 +119,11 @@ class Chips(Sequence[Chip]):
 
     def __iter__(self) -> Iterator[Chip]:
         ahead: deque[Future[list[Chip]]] = deque()
-        with ThreadPoolExecutor(_GROUPS_AHEAD) as pool:
+        threads = threads_for([]) + 1
+        with ThreadPoolExecutor(threads) as pool:
             for group in self._groups():
                 ahead.append(pool.submit(self._restore, *group))
-                if len(ahead) == _GROUPS_AHEAD:
+                if len(ahead) == threads:
                     yield from ahead.popleft().result()
             for future in ahead:
                 yield from future.result()
@@ -137,7 +138,7 @@ class Chips(Sequence[Chip]):
 
     def dataset(self) -> Any:
         """The chips' pixels as a `tf.data.Dataset`, in the order of `footprints`."""
-        start_quietly()
+        start_keras()
         import tensorflow as tf
 
         raster = self._source.raster

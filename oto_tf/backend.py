@@ -1,36 +1,71 @@
-"""Starting Keras's backend without its log noise."""
+"""The hardware, and starting Keras's backend on it."""
 
 import importlib
+import itertools
 import os
+import shutil
+import subprocess
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 
-_START = threading.Lock()
+from .errors import OtoError
+
+around_import: Callable[[], AbstractContextManager[None]] = nullcontext
+"""The CLI silences TensorFlow's start with this. The library leaves a program's logging alone."""
+_forked_with_tensorflow = threading.Event()
 
 
-def start_quietly() -> None:
-    """Imports Keras. It prints as usual if the user has set `TF_CPP_MIN_LOG_LEVEL`."""
-    with _START:
-        if "keras" in sys.modules or "TF_CPP_MIN_LOG_LEVEL" in os.environ:
-            return
-        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-        # TensorFlow writes some lines before it reads any logging setting.
-        with _stderr_closed():
+def _note_fork() -> None:
+    if "tensorflow" in sys.modules or "jax" in sys.modules:
+        _forked_with_tensorflow.set()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def start_keras() -> None:
+    """Imports Keras, such that TensorFlow takes a GPU's memory as it needs it."""
+    check_not_forked()
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if "keras" not in sys.modules:
+        with around_import():
             importlib.import_module("keras")
-        # It has been read by now, and a child process would take it for the user's setting.
-        del os.environ["TF_CPP_MIN_LOG_LEVEL"]
 
 
-@contextmanager
-def _stderr_closed() -> Iterator[None]:
-    saved, null = os.dup(2), os.open(os.devnull, os.O_WRONLY)
-    try:
-        os.dup2(null, 2)
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-        os.close(null)
+def check_not_forked() -> None:
+    if _forked_with_tensorflow.is_set():
+        raise OtoError(
+            "TensorFlow and JAX hang in a process that was forked after they started. "
+            'Start workers with the "spawn" method, or restore on the CPU with OTO_ENGINE=onnx.'
+        )
+
+
+def can_run_tensorflow() -> bool:
+    """Whether this process already uses Keras on TensorFlow."""
+    keras = sys.modules.get("keras")
+    return keras is not None and keras.backend.backend() == "tensorflow" and not _forked_with_tensorflow.is_set()
+
+
+@cache
+def cpu_count() -> int:
+    """The cores that this process may use, within a container's limit."""
+    return importlib.import_module("loky").cpu_count()
+
+
+def visible_gpus() -> list[str]:
+    """This process's GPUs as `CUDA_VISIBLE_DEVICES` names them, found without starting CUDA."""
+    names = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = _installed_gpus() if names is None else names
+    return list(itertools.takewhile(lambda name: name != "-1", names.replace(",", " ").split()))
+
+
+@cache
+def _installed_gpus() -> str:
+    if not (program := shutil.which("nvidia-smi")):
+        return ""
+    answer = subprocess.run([program, "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True)
+    return answer.stdout if answer.returncode == 0 else ""

@@ -5,11 +5,23 @@ from typing import NamedTuple
 import hypothesis
 import pytest
 
-from oto_tf.backend import start_quietly
-
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
-start_quietly()
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Converted models do not go to the user's cache. Downloaded weights stay where they are."""
+    os.environ.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def keras_engine(monkeypatch):
+    """Restores with Keras's backend, as on a GPU."""
+    monkeypatch.setenv("OTO_ENGINE", "keras")
 
 
 class Outcome(NamedTuple):

@@ -22,9 +22,11 @@ _FOLDER = tempfile.TemporaryDirectory(prefix="oto-exports-")
 
 
 @cache
-def exported(name):
+def exported(name, bfloat16=False):
     """The folder of versions of a pretrained model, or of `tiny()`. Tests leave it as it is."""
-    return oto_tf.export(tiny() if name == "tiny" else name, Path(_FOLDER.name, name)).parent
+    return oto_tf.export(
+        tiny() if name == "tiny" else name, Path(_FOLDER.name, str(bfloat16), name), bfloat16=bfloat16
+    ).parent
 
 
 @cache

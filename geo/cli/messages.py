@@ -1,6 +1,10 @@
 """What the commands write to standard error."""
 
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from ..redaction import redact
 
@@ -16,3 +20,15 @@ def log(message: str) -> None:
 
 def with_notes(message: str, error: BaseException) -> str:
     return " ".join([message, *getattr(error, "__notes__", ())])
+
+
+@contextmanager
+def without_tensorflow_logs() -> Iterator[None]:
+    """TensorFlow writes some lines as it is imported, before it reads any logging setting."""
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    with os.fdopen(os.dup(2)) as saved, Path(os.devnull).open("w") as null:
+        os.dup2(null.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(saved.fileno(), 2)

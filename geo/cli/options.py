@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 Model = Annotated[
-    str, typer.Option(metavar="fast|best|FILE", help="A pretrained size, a .keras file, or grpc://HOST:PORT/NAME.")
+    str, typer.Option(metavar="tiny|fast|best|FILE", help="A pretrained size, a .keras file, or grpc://HOST:PORT/NAME.")
 ]
 CodecOverride = Annotated[
     str | None, typer.Option(metavar="SPEC", help="Override detection, as in jpeg:75, jpeg2000:20 or spiht:16.")

@@ -36,7 +36,6 @@ def restore(
 
     from .. import restoring
     from ..batch.pairing import check_not_a_file_name, check_not_an_original
-    from ..run import process
     from ..write.output import format_of
 
     if "" in (*sources, destination):
@@ -63,11 +62,9 @@ def restore(
     if len(sources) > 1 or names_folder or Path(sources[0]).is_dir():
         if not names_folder:
             check_not_a_file_name(Path(destination))
-        process.claim(one_source=False)
         _restore_many(sources, Path(destination), options)
     else:
         check_not_an_original(sources[0], Path(destination), options["creation_options"])
-        process.claim(one_source=True)
         report = restoring.restore(sources[0], destination, **options)
         if not quiet:
             log(str(report))

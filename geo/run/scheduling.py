@@ -6,20 +6,15 @@ from concurrent.futures import FIRST_COMPLETED, wait
 from itertools import islice
 from typing import Any, TypeVar
 
-import dask.system
-
+from oto_tf.backend import visible_gpus
 from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box
 from oto_tf.inference.models import Model
-from oto_tf.inference.restoration import chunk_threads
+from oto_tf.inference.restoration import chunk_threads, threads_for
 
-from . import process
-from .workers import current_worker, visible_gpus
+from .workers import current_worker
 
 Result = TypeVar("Result")
-
-# One chunk's convolutions already spread over the cores, so more threads than this would only cost memory.
-_MAX_DEFAULT_THREADS = 8
 
 
 def run_chunks(
@@ -49,11 +44,9 @@ def run_chunks(
             client, workers = cluster.on_gpus(processes), None
         with cluster.connected(scheduler or client) as client:
             ready()
-            cluster.run(client, chunks, work, consume, workers)
+            cluster.run(client, models, chunks, work, consume, workers)
     else:
         threads = workers or default_threads(models)
-        if any(model.is_local for model in models):
-            process.start_backend(threads, len(chunks))
         for model in models:
             model.engine()
         ready()
@@ -62,8 +55,7 @@ def run_chunks(
 
 def default_threads(models: Sequence[Model]) -> int:
     # A task that restores a whole file shares its machine with other workers.
-    cores = worker.state.nthreads if (worker := current_worker()) else dask.system.CPU_COUNT
-    return max([min(cores, _MAX_DEFAULT_THREADS), *(model.in_flight for model in models)])
+    return threads_for(models, worker.state.nthreads if (worker := current_worker()) else None)
 
 
 def _active_client() -> Any:

@@ -3,8 +3,6 @@
 import getpass
 import itertools
 import os
-import shutil
-import subprocess
 import sys
 import tempfile
 import threading
@@ -12,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+
+from oto_tf.backend import visible_gpus
 
 _THREAD_SETTINGS = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "GDAL_NUM_THREADS")
 _preparing = threading.Lock()
@@ -44,15 +44,6 @@ def prepare() -> None:
         if "tensorflow" not in sys.modules and len(gpus := visible_gpus()) > 1:
             os.environ["CUDA_VISIBLE_DEVICES"] = _claim(gpus)
         _prepared.set()
-
-
-def visible_gpus() -> list[str]:
-    """This process's GPUs as `CUDA_VISIBLE_DEVICES` names them, found without starting CUDA."""
-    names = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if names is None and (program := shutil.which("nvidia-smi")):
-        answer = subprocess.run([program, "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True)
-        names = answer.stdout if answer.returncode == 0 else None
-    return list(itertools.takewhile(lambda name: name != "-1", (names or "").replace(",", " ").split()))
 
 
 def _claim(gpus: list[str]) -> str:

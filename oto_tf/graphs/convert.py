@@ -23,13 +23,13 @@ from .archive import Graphs, pack
 _OPSET = 17
 
 
-def convert(content: bytes, *, int8: bool) -> Graphs:
+def convert(content: bytes, precision: str) -> Graphs:
     """The engine's graphs for a .keras file, for every band count and data type that its restorer takes."""
     restorer = restorer_from_bytes(content, bfloat16=False)
     network, design = restorer.network, restorer.network.architecture
     planes = _image("planes", design.bands + design.side_bands)
     inputs = [planes, tf.TensorSpec((1, design.conditions), name="condition")] if design.conditions else planes
-    if int8 and restorer.int8_steps:
+    if precision == "int8" and restorer.int8_steps:
         graphs = {"network": int8_graph(network, restorer.int8_steps)}
     else:
         graphs = {"network": _traced(network, [inputs], ["estimate"])}
@@ -104,4 +104,4 @@ def _on_bytes(original: onnx.ModelProto) -> onnx.ModelProto:
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(pack(convert(sys.stdin.buffer.read(), int8=sys.argv[1] == "int8")))
+    sys.stdout.buffer.write(pack(convert(sys.stdin.buffer.read(), sys.argv[1])))

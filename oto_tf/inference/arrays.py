@@ -1,18 +1,22 @@
 """Restoring an image that is in memory."""
 
+import math
 import os
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ..codecs import Codec, parse
 from ..errors import ArgumentError
-from ..geometry import Box
+from ..geometry import Box, round_up
 from ..pixels import as_image
 from .models import ModelLike
 from .prepare import ImageInfo, Sample, prepare
-from .restoration import chunk_side, chunk_threads
+from .restoration import chunk_side, chunk_threads, threads_for
+
+_LEAST_ROWS = 128
 
 
 def restore(pixels: Any, codec: Codec | str, model: ModelLike = "fast", *, valid: Any = None) -> np.ndarray:
@@ -23,7 +27,7 @@ def restore(pixels: Any, codec: Codec | str, model: ModelLike = "fast", *, valid
             at the top left corner, unless JPEG's pixels show it elsewhere. NaN, and the masked values of a
             masked array, come back unchanged.
         codec: How it was compressed: a value from `oto_tf.codecs`, or a SPEC such as "jpeg:75".
-        model: "fast", "best", a .keras file, or a model from `oto_tf.load` or `oto_tf.OTO`.
+        model: "tiny", "fast", "best", a .keras file, or a model from `oto_tf.load` or `oto_tf.OTO`.
         valid: Optional booleans, of the image's shape or (height, width). Other pixels come back unchanged
             and do not affect the result.
 
@@ -53,17 +57,25 @@ def restore(pixels: Any, codec: Codec | str, model: ModelLike = "fast", *, valid
     if (restoration := decision.restoration) is None:
         warnings.warn(f"The image was left as it is, because {decision.reason}.", stacklevel=2)
     else:
-        chosen, side = restoration.model, chunk_side(restoration.model)
+        chosen, threads = restoration.model, threads_for([restoration.model])
 
         def restore_chunk(box: Box) -> None:
             result[box.within(extent)] = restoration.restore(box, *read(restoration.needed(box)))
 
-        with chunk_threads(chosen.in_flight, [chosen]) as pool:
-            list(pool.map(restore_chunk, extent.tiles(side, side)))
+        with chunk_threads(threads, [chosen]) as pool:
+            list(pool.map(restore_chunk, _chunks(extent, chunk_side(chosen), threads)))
     result = result.reshape(np.shape(pixels))
     if np.ma.isMaskedArray(pixels):
         return np.ma.MaskedArray(result, pixels.mask.copy(), fill_value=pixels.fill_value)
     return result
+
+
+def _chunks(extent: Box, side: int, threads: int) -> Iterator[Box]:
+    """Equal chunks of at most this side, and enough of them for all threads unless they would be mostly halo."""
+    height, width = extent.shape
+    across = math.ceil(width / side)
+    down = max(math.ceil(height / side), min(math.ceil(threads / across), height // _LEAST_ROWS))
+    return extent.tiles(round_up(math.ceil(height / down), 32), round_up(math.ceil(width / across), 32))
 
 
 def _known(pixels: Any, image: np.ndarray, valid: Any) -> np.ndarray | None:

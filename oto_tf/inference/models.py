@@ -11,12 +11,15 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from ..backend import start_quietly
 from ..card import ModelCard, read_config
 from ..codecs import Codec
 from ..errors import ArgumentError, OtoError
-from ..weights import locate, pretrained_names
-from .engines.base import Engine, Model, chosen_precision
+from ..graphs.archive import unpack
+from ..graphs.store import code_revision, converted
+from ..weights import graphs_of, locate, pretrained_names
+from .engines.base import Engine, Model
+from .engines.choice import ONNX, Runtime, choose_runtime, keras_engine
+from .engines.onnx import OnnxEngine
 
 if TYPE_CHECKING:
     import keras
@@ -24,7 +27,7 @@ if TYPE_CHECKING:
 ModelLike: TypeAlias = "str | os.PathLike[str] | Model | keras.Model"
 """A `model` argument: a size, a pretrained model's name, a .keras file, a server's address, or a model."""
 
-SIZES = ("fast", "best")
+SIZES = ("tiny", "fast", "best")
 _ENGINES = threading.Lock()
 
 
@@ -38,12 +41,16 @@ class LocalModel:
     is_local = True
     in_flight = 2  # One chunk is in the network while the next is copied.
 
+    @property
+    def revision(self) -> dict[str, str]:
+        return {"weights": self.digest, "guards": code_revision(), "engine": str(choose_runtime(self.card))}
+
     def interrupt(self) -> None:
         pass
 
     def engine(self) -> Engine:
         with _ENGINES:
-            return _start_engine(self, chosen_precision())
+            return _start_engine(self, choose_runtime(self.card))
 
     def read(self) -> bytes:
         """The content of its .keras file."""
@@ -66,7 +73,7 @@ def resolve(model: ModelLike) -> Model | str:
         return model
     if not isinstance(getattr(model, "card", None), ModelCard):
         raise ArgumentError(
-            'A model is "fast", "best", a .keras file, or a Keras model from oto_tf.OTO, oto_tf.ARCNN or oto_tf.load. '
+            'A model is a size such as "fast", a .keras file, or a Keras model from oto_tf.OTO, ARCNN or load. '
             "clone_model drops its halo: copy one with model.from_config(model.get_config()). "
             f"Received: {type(model).__name__}"
         )
@@ -120,16 +127,12 @@ def _snapshot(wrapped: _KerasModel) -> LocalModel:
 
 
 @lru_cache(maxsize=8)
-def _start_engine(model: LocalModel, precision: str) -> Engine:
-    start_quietly()
-    import keras
+def _start_engine(model: LocalModel, runtime: Runtime) -> Engine:
+    if runtime.name != ONNX:
+        engine = keras_engine()
+        from ..saving import restorer_from_bytes
 
-    from ..saving import restorer_from_bytes
-    from .engines.jax import JaxEngine
-    from .engines.tensorflow import TensorFlowEngine
-
-    if (backend := keras.backend.backend()) not in ("tensorflow", "jax"):
-        raise OtoError(f"Restoring needs Keras's tensorflow or jax backend: set KERAS_BACKEND. Received: {backend}")
-    engine = TensorFlowEngine if backend == "tensorflow" else JaxEngine
-    bfloat16 = engine.has_native_bfloat16() if precision == "auto" else precision == "bfloat16"
-    return engine(restorer_from_bytes(model.read(), bfloat16=bfloat16))
+        return engine(restorer_from_bytes(model.read(), bfloat16=runtime.precision == "bfloat16"))
+    if model.content is None and runtime.precision == "int8":
+        return OnnxEngine(unpack(graphs_of(model.card.name).read_bytes()))
+    return OnnxEngine(converted(model.read(), model.digest, runtime.precision))

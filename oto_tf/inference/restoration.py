@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..backend import cpu_count
 from ..codecs.base import Codec, Pass
 from ..errors import ArgumentError
 from ..geometry import Box, Point, round_up
@@ -14,6 +15,7 @@ from .engines.base import Model
 from .masks import FILL_REACH, fill_masked
 
 _MID_GREY = 128
+_MAX_THREADS = 32  # More would wait for reading and writing, and only cost memory.
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,11 @@ def as_index(bands: Sequence[int]) -> slice | list[int]:
 def chunk_side(model: Model) -> int:
     """A chunk side that keeps the halo cheap. The paper's networks, at full resolution, need more memory a pixel."""
     return 512 if model.card.kind is None and model.card.multiply_adds > 100_000 else 1024
+
+
+def threads_for(models: Sequence[Model], cores: int | None = None) -> int:
+    """How many chunks to restore at once. Each takes one core."""
+    return max([min(cores or cpu_count(), _MAX_THREADS), *(model.in_flight for model in models)])
 
 
 @contextmanager

@@ -3,23 +3,26 @@
 import hashlib
 import io
 import itertools
+import json
 import os
 import re
 import tempfile
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from .. import __version__
-from ..backend import start_quietly
+from ..backend import can_run_tensorflow, start_keras
 from ..errors import ArgumentError, OtoError
+from ..files import write_atomically
+from ..graphs.store import code_revision
 from ..inference.engines.served import contract
 from ..inference.engines.served.contract import Manifest
 from ..inference.engines.served.messages import write_log, write_request
-from ..inference.models import LocalModel, pretrained_names, resolve
+from ..inference.models import LocalModel, ModelLike, pretrained_names, resolve
 from ..inference.restoration import chunk_side
 
 if TYPE_CHECKING:
@@ -53,28 +56,35 @@ max_enqueued_batches { value: 256 }
 """
 
 
-def export(model: Any, folder: str | os.PathLike[str]) -> Path:
-    """Writes a model for TF Serving, as the next numbered version in a folder. A server never sees half of one.
+def export(model: ModelLike, folder: str | os.PathLike[str], *, bfloat16: bool = False) -> Path:
+    """Writes a model for TF Serving, as the next numbered version in a folder, or as an .onnx file.
 
     The folder also gets `models.config` and `batching.config`, unless it has them. It gives the model its name.
 
     Args:
         model: A pretrained name such as "jpeg-fast", a .keras file, or a model from `oto_tf.load` or `oto_tf.OTO`.
-        folder: The model's base path. It is made if it does not exist.
+        folder: The model's base path. It is made if it does not exist. A name that ends in .onnx is one ONNX file.
+        bfloat16: Whether to add signatures in bfloat16, which the client then uses. They are nearly twice as fast on
+            a server that has it natively, and tens of times slower on any other.
 
     Returns:
-        The new version's folder.
+        The new version's folder, which a server never sees half of, or the file.
 
     Example:
         >>> export("jpeg-fast", Path(tempfile.mkdtemp(), "oto")).name  # doctest: +SKIP
         '1'
     """
-    local, base = _local_model(model), _base_path(folder)
+    local = _local_model(model)
+    if Path(folder).suffix.lower() == ".onnx":
+        if bfloat16:
+            raise ArgumentError("bfloat16 is for TF Serving. An ONNX file is in float32.")
+        return _write_onnx(local, Path(folder))
+    base = _base_path(folder)
     try:
         base.mkdir(parents=True, exist_ok=True)
         # The server ignores a folder whose name is not a number.
         with tempfile.TemporaryDirectory(prefix=".export-", dir=base) as staging:
-            _save(local, Path(staging, "version"), served_name(base))
+            _save(local, Path(staging, "version"), served_name(base), bfloat16)
             configs = {"models.config": _MODELS_CONFIG.format(name=served_name(base))}
             for name, text in (configs | {"batching.config": _BATCHING_CONFIG}).items():
                 if not (base / name).exists():
@@ -90,7 +100,7 @@ def served_name(folder: Path) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(os.path.abspath(folder)).name).strip("-.") or "oto"  # noqa: PTH100
 
 
-def _local_model(model: Any) -> LocalModel:
+def _local_model(model: ModelLike) -> LocalModel:
     served = isinstance(model, str) and "://" in model
     if served or not isinstance(local := resolve(model), LocalModel):
         raise ArgumentError(
@@ -111,16 +121,30 @@ def _base_path(folder: str | os.PathLike[str]) -> Path:
     return base
 
 
-def _save(model: LocalModel, target: Path, name: str) -> None:
-    start_quietly()
-    import keras
+def _start_tensorflow() -> None:
+    start_keras()
+    if not can_run_tensorflow():
+        raise OtoError("Exporting needs KERAS_BACKEND=tensorflow.")
 
-    if (backend := keras.backend.backend()) != "tensorflow":
-        raise OtoError(f"Exporting needs KERAS_BACKEND=tensorflow. Received: {backend}")
+
+def _write_onnx(model: LocalModel, path: Path) -> Path:
+    if os.path.lexists(path) or not path.parent.is_dir():
+        raise ArgumentError(f"An ONNX file needs a new name, in a folder that exists. Received: {path}")
+    _start_tensorflow()
+    from ..graphs.convert import whole_graph
+    from ..saving import restorer_from_bytes
+
+    graph = whole_graph(restorer_from_bytes(model.read(), bfloat16=False))
+    graph.metadata_props.add(key="card", value=json.dumps(asdict(model.card)))
+    write_atomically(path, graph.SerializeToString())
+    return path
+
+
+def _save(model: LocalModel, target: Path, name: str, bfloat16: bool) -> None:
+    _start_tensorflow()
     import tensorflow as tf
 
     from ..saving import restorer_from_bytes
-    from .bfloat16 import Bfloat16Gate
     from .signatures import signatures
     from .tiles import TiledRestorer
 
@@ -129,15 +153,14 @@ def _save(model: LocalModel, target: Path, name: str) -> None:
 
     exact = tiled(bfloat16=False)
     restorer = exact.restorer
-    faster = tiled(bfloat16=True) if restorer.tolerates_bfloat16 else None
-    digest = hashlib.sha256(f"{model.digest} {__version__}".encode()).hexdigest()[:16]
+    faster = tiled(bfloat16=True) if bfloat16 and restorer.tolerates_bfloat16 else None
+    digest = hashlib.sha256(f"{model.digest} {code_revision()} {bfloat16}".encode()).hexdigest()[:16]
     dtypes = {name: dtype for name, (_, dtype) in restorer.parameters.items()}
     manifest = Manifest(model.card, digest, faster is not None, exact.bands, dtypes)
     # Saving the Keras model itself would trace all its layers, and write a model that the server cannot run.
     holder = tf.Module()
-    holder.gate = Bfloat16Gate()
     holder.weights = [weight.value for each in (exact, faster) if each for weight in each.restorer.variables]
-    traced = signatures(manifest, exact, faster, holder.gate)
+    traced = signatures(manifest, exact, faster)
     try:
         tf.saved_model.save(holder, target, traced)
         (target / WARM_UP_FILE).parent.mkdir()

@@ -13,7 +13,6 @@ from ..codecs.jpeg import MODE_FLAGS, MODES, USELESS_STEP
 from ..inference.applicability import least_coarseness, why_inapplicable
 from ..inference.engines.served import contract
 from ..inference.engines.served.contract import MAX_PIXELS, Manifest
-from .bfloat16 import Bfloat16Gate
 from .checks import after, check_size
 from .jpeg_file import decode_jpeg
 from .tiles import TiledRestorer, trace
@@ -22,18 +21,16 @@ from .tiles import TiledRestorer, trace
 _PNG_COMPRESSION = 1
 
 
-def signatures(
-    manifest: Manifest, exact: TiledRestorer, bfloat16: TiledRestorer | None, gate: Bfloat16Gate
-) -> dict[str, Any]:
+def signatures(manifest: Manifest, exact: TiledRestorer, bfloat16: TiledRestorer | None) -> dict[str, Any]:
     """Each signature's concrete function, by name."""
     traced = {
         contract.MANIFEST: _manifest_signature(manifest),
         contract.PIXELS: _pixel_signature(exact, manifest.digest, "uint8"),
     }
-    for suffix, restorer, admit in (("", exact, tf.identity), (contract.IN_BFLOAT16, bfloat16, gate)):
+    for suffix, restorer in (("", exact), (contract.IN_BFLOAT16, bfloat16)):
         if restorer is not None:
-            traced[contract.PACKED + suffix] = _pixel_signature(restorer, manifest.digest, "uint8", admit, packed=True)
-            traced[contract.FLOAT + suffix] = _pixel_signature(restorer, manifest.digest, "float32", admit)
+            traced[contract.PACKED + suffix] = _pixel_signature(restorer, manifest.digest, "uint8", packed=True)
+            traced[contract.FLOAT + suffix] = _pixel_signature(restorer, manifest.digest, "float32")
     if _takes_jpeg_files(manifest):
         traced[contract.JPEG] = _jpeg_signature(exact)
     return traced
@@ -55,16 +52,9 @@ def _manifest_signature(manifest: Manifest) -> Any:
     return trace(describe, ask=tf.TensorSpec([None], "int32", "ask"))
 
 
-def _pixel_signature(
-    restorer: TiledRestorer,
-    digest: str,
-    dtype: str,
-    admit: Callable[[Tensor], Tensor] = tf.identity,
-    *,
-    packed: bool = False,
-) -> Any:
+def _pixel_signature(restorer: TiledRestorer, digest: str, dtype: str, *, packed: bool = False) -> Any:
     def restore_pixels(pixels: Tensor, **parameters: Tensor) -> dict[str, Tensor]:
-        pixels = admit(_checked(pixels, parameters, restorer))
+        pixels = _checked(pixels, parameters, restorer)
         batch = tf.shape(pixels)[0]
 
         def restore_one(index: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..backend import start_quietly
+from ..backend import start_keras
 from ..codecs import Codec, Unknown, parse
 from ..errors import ArgumentError, OtoError
 from .images import as_images
@@ -64,7 +64,7 @@ def train(
     if not images[0].paired and parsed == Unknown():
         raise ArgumentError("Clean images need a codec to train for, such as jpeg, jpeg2000:20 or spiht.")
 
-    start_quietly()
+    start_keras()
     from .drivers import start_driver
     from .run import Run
 

@@ -25,7 +25,7 @@ class TensorFlowDriver:
     def __init__(self, strategy: Any = None) -> None:
         import tensorflow as tf
 
-        self.has_gpu = bool(tf.config.get_visible_devices("GPU"))
+        self.has_gpu = TensorFlowEngine.has_gpu()
         self.strategy = strategy or _default_strategy()
         self.replicas: int = self.strategy.num_replicas_in_sync
         own = self.strategy.experimental_local_results(
@@ -97,7 +97,7 @@ class JaxDriver:
 
         if strategy is not None or os.environ.get("TF_CONFIG"):
             raise ArgumentError("Several devices or machines need TensorFlow. Received: KERAS_BACKEND=jax")
-        self.has_gpu = jax.default_backend() != "cpu"
+        self.has_gpu = JaxEngine.has_gpu()
         # TensorFloat-32 has too few digits for the simulated JPEG's transforms.
         self._exact = lambda: jax.default_matmul_precision("highest")
 

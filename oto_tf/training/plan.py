@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import loky
 import numpy as np
 
 from .. import __version__
 from ..architecture import PRESETS, Architecture
+from ..backend import cpu_count
 from ..card import Provenance
 from ..codecs import Codec, part_for
 from ..errors import ArgumentError
@@ -135,7 +135,7 @@ def make_plan(
         batch,
         settings.rate or rate,
         settings.steps or (None if settings.minutes else steps),
-        settings.workers or max(1, loky.cpu_count() // 2),
+        settings.workers or max(1, cpu_count() // 2),
         driver.has_native_bfloat16() if settings.precision == "auto" else settings.precision == "bfloat16",
         int8,
         pair_facts,

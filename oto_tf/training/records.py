@@ -14,6 +14,7 @@ import numpy as np
 
 from ..errors import ArgumentError, OtoError
 from ..extras import require
+from ..files import write_atomically
 
 CHECKPOINT_FORMAT = 1
 
@@ -36,16 +37,6 @@ class Progress(NamedTuple):
     loss: float
     rate: float
     gain: float | None = None
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """After a crash at any moment, the file has its old content or its new one."""
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
 
 
 class Records:

@@ -13,6 +13,7 @@ import numpy as np
 from ..card import Provenance
 from ..codecs import JPEG, Codec, Unknown
 from ..errors import ArgumentError, OtoError
+from ..files import write_atomically
 from ..inference.applicability import HARMFUL_GAIN
 from ..inference.models import SIZES, choose, resolve
 from ..int8.dataflow import Steps
@@ -26,7 +27,7 @@ from .drivers import Driver
 from .images import Image, NothingToDraw, Sampler, split
 from .objective import Objective, degraded
 from .plan import make_plan
-from .records import Progress, Records, write_atomically
+from .records import Progress, Records
 from .schedule import Interval, next_interval
 from .settings import Settings
 from .transfer import carry_over

@@ -22,3 +22,8 @@ def locate(model: str | os.PathLike[str], *others: str) -> Path:
         choices = ", ".join([*others, *pretrained_names()])
         raise ArgumentError(f"A model is one of {choices}, or an existing .keras file. Received: {model}")
     return Path(model)
+
+
+def graphs_of(name: str) -> Path:
+    """The file of a pretrained model's int8 graphs, which `make graphs` writes."""
+    return _WEIGHTS / f"{name}.onnx.zip"

@@ -13,6 +13,8 @@ import oto_tf
 from oto_tf.codecs import JPEG
 from oto_tf.inference import models
 
+pytestmark = pytest.mark.usefixtures("keras_engine")
+
 
 def trained(code, fusion):
     """Zero biases would be optimised away, and the fusion with them."""

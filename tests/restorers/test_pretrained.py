@@ -57,7 +57,7 @@ def test_shipped_files_are_float16_and_hold_no_code(name):
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_the_engine_equals_the_core_with_one_trace(precision, monkeypatch):
+def test_the_engine_equals_the_core_with_one_trace(precision, monkeypatch, keras_engine):
     monkeypatch.setenv("OTO_PRECISION", precision)
     model = oto_tf.load("jpeg-fast")
     for quality, mode, shape in [(20, "420", (37, 50)), (90, "444", (64, 24)), (60, "rgb", (8, 8))]:
@@ -93,7 +93,7 @@ def test_models_that_cannot_be_used_say_why(tmp_path):
     (tmp_path / "text.keras").write_text("no")
     keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)]).save(tmp_path / "other.keras")
     for model, message in [
-        ("quick", "one of fast, best, .*jpeg-fast"),
+        ("quick", "one of tiny, fast, best, .*jpeg-fast"),
         (keras.models.clone_model(oto_tf.ARCNN()), "clone_model drops its halo.*from_config"),
         (tmp_path / "text.keras", "not a .keras model"),
         (tmp_path / "other.keras", "does not report its halo"),

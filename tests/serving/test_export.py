@@ -14,10 +14,13 @@ from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 import oto_tf
 from oto_tf.codecs import JPEG, parse
+from oto_tf.inference.engines.onnx import onnx_runtime
 from oto_tf.inference.models import pretrained_names, resolve
 from oto_tf.restorers import BlindRestorer
-from oto_tf.serving import bfloat16, exporting
+from oto_tf.serving import exporting
 from oto_tf.serving.tiles import TiledRestorer, trace
+
+pytestmark = pytest.mark.usefixtures("keras_engine")
 
 SPECS = {"jpeg": "jpeg:30", "jpeg2000": "jpeg2000:30", "spiht": "spiht:16", None: "jpeg:30"}
 MODELS = [*pretrained_names(), "tiny"]
@@ -48,7 +51,7 @@ def in_c(tmp_path_factory):
 def quickly(monkeypatch):
     """Leaves out the graph, for tests of the folder."""
 
-    def save(model, target, name):
+    def save(model, target, name, bfloat16):
         target.mkdir()
         (target / "saved_model.pb").write_text(model.digest)
 
@@ -59,7 +62,7 @@ def quickly(monkeypatch):
 @pytest.mark.parametrize("name", MODELS)
 def test_the_c_loader_gives_the_local_result(in_c, name):
     pixels, parameters = sample(name)
-    expected = local(name).engine().run(pixels, parameters)
+    expected = local(name).engine().run(pixels[None], parameters)[0]
     assert gap(expected, pixels) > 2
     assert gap(in_c[name]["restored"][0], expected) <= 1
 
@@ -130,26 +133,21 @@ def test_tiles_inside_the_graph_leave_no_seam():
         np.testing.assert_allclose(tiled(pixels), restorer.predict_pixels(pixels[None], {})[0], rtol=1e-5, atol=1e-2)
 
 
-def test_bfloat16_is_refused_until_a_trial_shows_it_quick(monkeypatch):
-    seconds, gate = tf.Variable([0.0, 0.0]), bfloat16.Bfloat16Gate()
-    monkeypatch.setattr(bfloat16, "best_seconds", lambda: tf.unstack(seconds))
-    admit = trace(gate.__call__, tf.TensorSpec([]))
-    for emulated in [3e-4, 1e-3], [0.02, 0.021]:
-        seconds.assign(emulated)
-        with pytest.raises(tf.errors.InvalidArgumentError, match="slow at bfloat16"):
-            admit(7.0)
-    for native_then_busy in [3e-4, 2e-4], [3e-4, 1.0]:
-        seconds.assign(native_then_busy)
-        assert admit(7.0) == 7
+def test_bfloat16_signatures_are_there_only_on_request(tmp_path):
+    assert not [name for name in meta_graph(exported("jpeg-fast") / "1").signature_def if "bfloat16" in name]
+    model, inputs = load(exported("jpeg-fast", bfloat16=True) / "1"), batch(*sample("jpeg-fast"))
+    inputs["pixels"] = inputs["pixels"][:, :16, :16].astype("float32")
+    assert 0 < gap(*(model.run(name, inputs)["restored"] for name in ("float", "float_bfloat16"))) < 1
 
 
-def test_a_processor_without_bfloat16_never_starts_on_the_pixels(tmp_path, monkeypatch):
-    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX512_CORE")
-    cpu = Path("/proc/cpuinfo")
-    if not (cpu.exists() and "avx512_bf16" in cpu.read_text()):
-        pytest.skip("only a processor with bfloat16 can be told to emulate it")
-    calls = {"emulated": ("packed_bfloat16", batch(*sample("jpeg-fast")))}
-    assert "slow at bfloat16" in run_in_c({exported("jpeg-fast") / "1": calls}, tmp_path)["emulated"]
+def test_an_onnx_file_gives_the_keras_result_at_any_size(oto, tmp_path):
+    assert oto("export", "jpeg-fast", tmp_path / "oto.onnx").status == 0
+    session = onnx_runtime().InferenceSession(tmp_path / "oto.onnx")
+    inputs = batch(*sample("jpeg-fast"))
+    inputs["pixels"] = inputs["pixels"].astype("float32")
+    assert gap(session.run(["restored"], inputs)[0], np.asarray(oto_tf.load("jpeg-fast")(inputs))) < 0.01
+    assert json.loads(session.get_modelmeta().custom_metadata_map["card"])["halo"] == 32
+    assert "needs a new name" in oto("export", "jpeg-fast", tmp_path / "oto.onnx").err
 
 
 def test_a_users_file_of_four_bands_exports_from_the_command_line(oto, tmp_path):

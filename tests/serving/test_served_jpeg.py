@@ -20,6 +20,8 @@ from oto_tf.serving.jpeg_file import read_header
 from oto_tf.serving.signatures import _jpeg_signature, _takes_jpeg_files
 from oto_tf.serving.tiles import TiledRestorer, trace
 
+pytestmark = pytest.mark.usefixtures("keras_engine")
+
 PLAIN = jpeg_file()
 FRAME, SCAN = PLAIN.index(b"\xff\xc0"), PLAIN.index(b"\xff\xda")
 

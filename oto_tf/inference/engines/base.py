@@ -9,14 +9,17 @@ import numpy as np
 from ...card import ModelCard
 from ...errors import ArgumentError
 
-PRECISIONS = ("auto", "float32", "bfloat16")
+_SETTINGS = {"OTO_PRECISION": ("auto", "float32", "bfloat16"), "OTO_ENGINE": ("auto", "onnx", "keras")}
 
 
 class Engine(Protocol):
     """Something that runs a restorer. It may be called from several threads at once."""
 
     def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Restores (images, height, width, bands) of uint8 or float32 to the same, given one `Pass`'s parameters."""
+        """Restores (images, height, width, bands) of uint8 or float32 to the same, given one `Pass`'s parameters.
+
+        The height and width are multiples of the model's alignment.
+        """
         ...
 
 
@@ -30,6 +33,11 @@ class Model(Protocol):
     @property
     def digest(self) -> str:
         """Differs between any two models that could give different pixels."""
+        ...
+
+    @property
+    def revision(self) -> dict[str, str]:
+        """What decides its pixels in this process: its "weights", its "guards", and the "engine", in words."""
         ...
 
     @property
@@ -51,7 +59,8 @@ class Model(Protocol):
         ...
 
 
-def chosen_precision() -> str:
-    if (precision := os.environ.get("OTO_PRECISION", "auto")) not in PRECISIONS:
-        raise ArgumentError(f"OTO_PRECISION is one of {', '.join(PRECISIONS)}. Received: {precision!r}")
-    return precision
+def setting(name: str) -> str:
+    """The value of one of the environment variables in `_SETTINGS`."""
+    if (value := os.environ.get(name, "auto")) not in _SETTINGS[name]:
+        raise ArgumentError(f"{name} is one of {', '.join(_SETTINGS[name])}. Received: {value!r}")
+    return value

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ...backend import check_not_forked
 from ...restorers import Restorer
+from .base import setting
 
 # Two chunks keep a GPU busy while one is in transit; more would only fill its memory.
 _CHUNKS_ON_GPU = 2
@@ -18,13 +20,23 @@ _CHUNKS_ON_GPU = 2
 class TensorFlowEngine:
     """One traced function from stored pixels to stored pixels, for any size and any codec parameters."""
 
+    name = "TensorFlow"
+
     def __init__(self, restorer: Restorer) -> None:
         import tensorflow as tf
 
+        if setting("OTO_PRECISION") == "float32":
+            tf.config.experimental.enable_tensor_float_32_execution(False)
         self.restorer = restorer
         self.traces: dict[tuple[str, int], Any] = {}
         self._tracing = threading.Lock()
-        self._slots = threading.Semaphore(_CHUNKS_ON_GPU if tf.config.get_visible_devices("GPU") else 1024)
+        self._slots = threading.Semaphore(_CHUNKS_ON_GPU if self.has_gpu() else 1024)
+
+    @staticmethod
+    def has_gpu() -> bool:
+        import tensorflow as tf
+
+        return bool(tf.config.get_visible_devices("GPU"))
 
     @staticmethod
     def has_native_bfloat16() -> bool:
@@ -40,6 +52,7 @@ class TensorFlowEngine:
     def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
         import tensorflow as tf
 
+        check_not_forked()
         traced = self._traced(pixels.dtype.name, pixels.shape[-1])
         batched = {name: parameters[name][None].astype(dtype) for name, (_, dtype) in self.restorer.parameters.items()}
         with self._slots:

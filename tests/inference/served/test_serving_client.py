@@ -27,6 +27,8 @@ from oto_tf.inference.engines.served import client, connection
 from oto_tf.inference.models import Model, resolve
 from oto_tf.serving import ServingError, connect
 
+pytestmark = pytest.mark.usefixtures("keras_engine")
+
 CODEC = JPEG(40)
 PIXELS = CODEC.degrade(scene(90, 70))
 NO_REAL_SERVER = pytest.mark.skipif(not REAL_SERVER, reason="tensorflow_model_server is not on PATH")

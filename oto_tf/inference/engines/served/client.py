@@ -13,7 +13,7 @@ from oto_tf.card import ModelCard
 from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box, round_up
 
-from ..base import chosen_precision
+from ..base import setting
 from . import contract
 from .address import Address, parse_address
 from .connection import MAX_MESSAGE_BYTES, Connection, ServingError, TooLargeError
@@ -21,7 +21,7 @@ from .contract import MAX_PIXELS, MAX_SIDE, Manifest
 
 # A wrong address should be reported soon; only a job under way is worth a long wait.
 _FIRST_CONTACT_TIMEOUT, _FIRST_CONTACT_RETRIES = 10.0, 2
-# How a server answers that is slow at bfloat16, or has no kernel for it.
+# How a server answers that has no kernel for bfloat16, or whose export refuses it.
 _NO_BFLOAT16 = ("INVALID_ARGUMENT", "ABORTED", "INTERNAL", "UNIMPLEMENTED")
 _ENGINES = threading.Lock()
 
@@ -40,12 +40,16 @@ class ServedModel:
         return self.manifest.card
 
     @property
+    def revision(self) -> dict[str, str]:
+        return {"weights": self.digest, "guards": self.digest, "engine": "TF Serving"}
+
+    @property
     def in_flight(self) -> int:
         return self.address.in_flight
 
     def engine(self) -> "ServedEngine":
         with _ENGINES:
-            return _start_engine(self, chosen_precision())
+            return _start_engine(self, setting("OTO_PRECISION"))
 
     def interrupt(self) -> None:
         self.engine().close()
@@ -92,7 +96,6 @@ class ServedEngine:
     def __init__(self, model: ServedModel, precision: str) -> None:
         self.model = model
         self.bfloat16 = model.manifest.bfloat16 and precision != "float32"
-        self._asked, self._asking = False, threading.Lock()
         self._connection = Connection(model.address, seen=True)
         self._max_bytes = MAX_MESSAGE_BYTES
 
@@ -111,11 +114,6 @@ class ServedEngine:
             raise ServingError(f"{address} needs {missing[0]}, which this oto-tf does not give. Export it again.")
         batched = {name: parameters[name][None].astype(dtype) for name, dtype in manifest.parameters.items()}
         try:
-            with self._asking:
-                if self.bfloat16 and not self._asked:
-                    # The server times its trial at the first request, and our own chunks would disturb that.
-                    self._request(pixels[:1, :1], batched, contract.IN_BFLOAT16)
-                    self._asked = True
             if self.bfloat16:
                 return self._run_in_pieces(pixels, batched, contract.IN_BFLOAT16)
         except ServingError as error:

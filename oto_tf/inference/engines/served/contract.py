@@ -13,7 +13,7 @@ PIXELS, FLOAT, JPEG, MANIFEST = "serving_default", "float", "jpeg", "manifest"
 PACKED = "packed"
 """`PIXELS`, with each image as a serialised tensor: the server would send uint8 as varints, larger and slower."""
 IN_BFLOAT16 = "_bfloat16"
-"""Ends the names of the faster forms of `PACKED` and `FLOAT`, which a server refuses unless it is quick at bfloat16."""
+"""Ends the names of the faster forms of `PACKED` and `FLOAT`, which an export has only if they were asked for."""
 
 MAX_PIXELS = 64_000_000
 """The most pixels in one image, and in one batch of the pixel signatures."""

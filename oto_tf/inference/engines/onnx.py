@@ -1,0 +1,61 @@
+"""Running a restorer's graphs with ONNX Runtime, the default on a CPU."""
+
+import os
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from ...graphs.archive import Graphs
+
+_CONDITIONS_KEPT = 32
+
+
+class OnnxEngine:
+    """Each call runs in the caller's thread alone. Chunks fill the cores, and no pool is lost in a fork."""
+
+    def __init__(self, graphs: Graphs) -> None:
+        self.graphs = graphs
+        self._stage = cache(self._session)
+        self._network = lru_cache(_CONDITIONS_KEPT)(self._session)
+
+    def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+        form = f"{pixels.shape[-1]}-{pixels.dtype.name}"
+        values = {name: value[None] for name, value in parameters.items()} | {"pixels": np.ascontiguousarray(pixels)}
+        values |= _run(self._stage(f"before-{form}"), values)
+        condition = values["condition"].tobytes() if "condition" in values else None
+        values |= _run(self._network("network", condition), values)
+        return _run(self._stage(f"after-{form}"), values)["restored"]
+
+    def _session(self, name: str, condition: bytes | None = None) -> Any:
+        runtime = onnx_runtime()
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
+        # One arena serves all sessions, and a plan for each shape would hold a second copy of the feature maps.
+        options.add_session_config_entry("session.use_env_allocators", "1")
+        options.enable_mem_pattern = False
+        if condition is not None:
+            value = runtime.OrtValue.ortvalue_from_numpy(np.frombuffer(condition, "float32")[None].copy())
+            options.add_external_initializers(["condition"], [value])
+        return runtime.InferenceSession(self.graphs[name], options, providers=["CPUExecutionProvider"])
+
+
+def _run(session: Any, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    results = session.run(None, {each.name: values[each.name] for each in session.get_inputs()})
+    return {each.name: result for each, result in zip(session.get_outputs(), results, strict=True)}
+
+
+@cache
+def onnx_runtime() -> ModuleType:
+    # Its wheels send telemetry unless this is set before they are imported.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()  # In case the program imported it first.
+    memory = onnxruntime.OrtMemoryInfo(
+        "Cpu", onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
+    )
+    onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({"arena_extend_strategy": 1}))
+    return onnxruntime
