@@ -81,7 +81,7 @@ def unlike_bands(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return (heights[..., None] + 100_000) // 256 ** np.arange(bands)[::-1] % 256
 
 
-def _phases(side: int, rng: np.random.Generator, shortest: float, longest: float) -> list[np.ndarray]:
+def _phases(side: int, rng: np.random.Generator, shortest: int, longest: int) -> list[np.ndarray]:
     """Each pixel's place across parallel rows, in periods; sometimes also along them."""
     rows, columns = np.indices((side, side))
     period = rng.choice((log_uniform(rng, shortest, longest), rng.integers(shortest, longest)))

@@ -351,7 +351,7 @@ def test_ctrl_c_does_not_wait_for_a_server_that_hangs(stand_in, oto, mosaic, tmp
 
 @pytest.mark.parametrize(("status", "taken"), [("INVALID_ARGUMENT", 0), ("ABORTED", 0), ("INVALID_ARGUMENT", 2)])
 def test_bfloat16_is_used_until_a_server_refuses_it(stand_in, monkeypatch, status, taken):
-    server, asked = stand_in(), []
+    server, asked = stand_in(exported("jpeg-fast", bfloat16=True)), []
 
     def before(request, context):
         asked.append(request.model_spec.signature_name)
@@ -364,7 +364,7 @@ def test_bfloat16_is_used_until_a_server_refuses_it(stand_in, monkeypatch, statu
     monkeypatch.delenv("OTO_PRECISION")
     for _ in range(3):
         assert gap(oto_tf.restore(PIXELS, CODEC, server.url), expected) <= 1
-    assert asked == ["packed_bfloat16"] * (taken + 1) + ["packed"] * (2 if taken else 3)
+    assert asked == ["packed_bfloat16"] * (taken + 1) + ["packed"] * (3 - taken)
 
 
 def test_default_precision_is_within_a_level_on_this_machine(serve, monkeypatch):
