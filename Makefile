@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv-lowest
 
-.PHONY: demo test test-lowest lint
+.PHONY: graphs demo test test-lowest lint
 
 demo: .venv/bin/oto
 	$(BIN)/oto demo
@@ -25,6 +25,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy oto_tf geo
 	$(BIN)/lint-imports
+	$(BIN)/pytest --quiet tests/test_layout.py
+
+graphs: .venv/installed
+	$(BIN)/python -m oto_tf.graphs
 
 # The demo needs no extras, which saves it about 1 GB.
 .venv/bin/oto: pyproject.toml constraints.txt

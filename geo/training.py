@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oto_tf import training
-from oto_tf.codecs import Codec, Unknown, parse
+from oto_tf.codecs import Codec, parse
 from oto_tf.errors import ArgumentError
 
 from .detect.earlier_loss import earlier_loss
@@ -46,7 +46,7 @@ def train(
     """
     folder, log = Path(data), log or partial(print, file=sys.stderr)
     with handles.session(_CACHE_BYTES):
-        if codec is not None and parse(codec) != Unknown():
+        if codec is not None and parse(codec).known:
             if holds_pairs(folder):
                 log(f"A codec was given, so only {folder / CLEAN} is used, and {DEGRADED}/ is not.")
             images = clean_images(folder / CLEAN if holds_pairs(folder) else folder)

@@ -21,7 +21,7 @@ def _locations() -> dict[str, str]:
     from .codecs import CODECS
 
     pairs = [(module, name) for module, names in _CLASSES.items() for name in names.split()]
-    pairs += [(f"restorers.{kind}", f"{kind.capitalize()}Restorer") for kind in CODECS if kind != "unknown"]
+    pairs += [(f"restorers.{kind}", f"{kind.capitalize()}Restorer") for kind, codec in CODECS.items() if codec.known]
     return {f"oto_tf>{name}": f"oto_tf.{module}:{name}" for module, name in pairs}
 
 

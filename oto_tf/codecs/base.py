@@ -37,8 +37,8 @@ class Codec(ABC):
     """The first word of the codec's SPEC, and the name of its modules and pretrained models."""
     detectable: ClassVar[bool] = False
     """Whether a file can show that it has this codec. If not, the user or the user's model has to say so."""
-    checks_values: ClassVar[bool] = True
-    """Whether values that its decoder cannot have given are refused."""
+    known: ClassVar[bool] = True
+    """Whether it can be simulated, and the values that its decoder gives can be told from others."""
     needs_calibration: ClassVar[bool] = False
     """Whether even 8-bit data must be measured before it can be restored."""
 
@@ -108,7 +108,7 @@ class Codec(ABC):
     def check_values(self, values: np.ndarray) -> None:
         """Refuses values that the decoder cannot have given, since a model would make garbage of them."""
         low, high = self.value_range(values.dtype)
-        if not values.size or not self.checks_values or (values.dtype == np.uint8 and low <= 0 and high >= 255):
+        if not values.size or not self.known or (values.dtype == np.uint8 and low <= 0 and high >= 255):
             return
         smallest, largest = values.min(), values.max()
         rescaled = values.dtype.kind == "f" and max(-smallest, largest) <= 2 and (values % 1).any()

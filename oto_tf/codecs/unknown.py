@@ -15,7 +15,7 @@ class Unknown(Codec):
     """Hands every band to the model with its stored values. Its SPEC is "unknown"."""
 
     kind: ClassVar[str] = "unknown"
-    checks_values: ClassVar[bool] = False
+    known: ClassVar[bool] = False
 
     @classmethod
     def from_spec(cls, level: float | None, options: Mapping[str, str]) -> Self:

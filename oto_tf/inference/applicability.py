@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..card import ModelCard
-from ..codecs import Codec, Unknown
+from ..codecs import Codec
 
 HARMFUL_GAIN = -0.05
 """A model whose gain in dB on its own held-out imagery is below this is never applied."""
@@ -28,8 +28,8 @@ def why_inapplicable(card: ModelCard, codec: Codec, bands: int, dtype: np.dtype)
         )
     if card.kind is not None or trained is None:
         return None
-    if trained == Unknown():
-        if codec != trained:
+    if not trained.known:
+        if codec.known:
             return f"it is {codec.kind}, and {model} was trained on pairs (if they were alike, use --codec unknown)"
         if (bands, dtype.name) != (card.bands, facts["dtype"]):
             return f"it has {bands} band(s) of {dtype}, and {model} was trained on {card.bands} of {facts['dtype']}"

@@ -65,13 +65,13 @@ class Restoration:
             pixels = np.pad(pixels, ((0, 0), *margins, (0, 0))[-pixels.ndim :], "edge")
             valid = None if valid is None else np.pad(valid, (*margins, (0, 0)), "edge")
         wanted = ..., *box.within(context), slice(None)
-        for step in self.passes(pixels.shape[-1], pixels.dtype):
-            bands = as_index(step.bands)
+        for pass_ in self.passes(pixels.shape[-1], pixels.dtype):
+            bands = as_index(pass_.bands)
             known = None if valid is None else valid if valid.shape[2] == 1 else valid[..., bands]
             if known is None or known.all():
-                result[..., bands] = self._run(pixels[..., bands], None, step)[wanted]
+                result[..., bands] = self._run(pixels[..., bands], None, pass_)[wanted]
             else:
-                restored = self._run(pixels[..., bands], known, step)[wanted]
+                restored = self._run(pixels[..., bands], known, pass_)[wanted]
                 result[..., bands] = np.where(known[wanted], restored, result[..., bands])
         return result
 
@@ -86,20 +86,20 @@ class Restoration:
                 raise ArgumentError(f"The model {card.name} takes {card.bands} bands. Received: {bands}")
             return passes
         together = replace(passes[0], bands=tuple(range(card.bands)), offset=passes[0].offset[:1])
-        return [together, *(step for step in passes if step.bands[0] >= card.bands)]
+        return [together, *(pass_ for pass_ in passes if pass_.bands[0] >= card.bands)]
 
-    def _run(self, pixels: np.ndarray, valid: np.ndarray | None, step: Pass) -> np.ndarray:
-        as_stored = pixels.dtype == np.uint8 and step.gain == 1 and not any(step.offset)
-        offset = np.array(step.offset, "float32")
-        scaled = pixels if as_stored else (pixels.astype("float32") - offset) * np.float32(step.gain)
+    def _run(self, pixels: np.ndarray, valid: np.ndarray | None, pass_: Pass) -> np.ndarray:
+        as_stored = pixels.dtype == np.uint8 and pass_.gain == 1 and not any(pass_.offset)
+        offset = np.array(pass_.offset, "float32")
+        scaled = pixels if as_stored else (pixels.astype("float32") - offset) * np.float32(pass_.gain)
         if valid is not None:
             # A model of pairs takes stored values, whose middle it has recorded.
             scaled = fill_masked(scaled, valid, self.model.card.provenance.get("means", _MID_GREY))
         stack = scaled.reshape(-1, *scaled.shape[-3:])
-        restored = self.model.engine().run(stack, step.parameters).reshape(scaled.shape)
+        restored = self.model.engine().run(stack, pass_.parameters).reshape(scaled.shape)
         if as_stored:
             return restored
-        restored = restored / np.float32(step.gain) + offset
+        restored = restored / np.float32(pass_.gain) + offset
         restored = np.clip(restored, *self.codec.value_range(pixels.dtype), out=restored)
         return (restored if pixels.dtype.kind == "f" else np.rint(restored, out=restored)).astype(pixels.dtype)
 

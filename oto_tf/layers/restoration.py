@@ -166,9 +166,9 @@ def _prepare(codec: Codec, model: LocalModel, images: list[np.ndarray], bands: i
     low, high = np.clip(codec.value_range(dtype), -largest, largest).tolist()
     if (restoration := decision.restoration) is None:
         warnings.warn(f"Restore will pass images through as they are, because {decision.reason}.", stacklevel=2)
-        return _Recipe(bands, [], (low, high), codec.checks_values)
+        return _Recipe(bands, [], (low, high), codec.known)
     rows, columns = (-start % model.card.alignment for start in restoration.origin)
-    return _Recipe(bands, restoration.passes(bands, dtype), (low, high), codec.checks_values, (rows, columns))
+    return _Recipe(bands, restoration.passes(bands, dtype), (low, high), codec.known, (rows, columns))
 
 
 def _sample_images(samples: Iterable[Any] | None, codec: Codec) -> list[np.ndarray]:

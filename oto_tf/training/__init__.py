@@ -59,9 +59,9 @@ def train(
     """
     chosen, records = Settings(**settings), Records(out, tensorboard)
     parsed, images = parse(codec or Unknown()), as_images(data)
-    if images[0].paired and parsed != Unknown():
+    if images[0].paired and parsed.known:
         raise ArgumentError(f"Pairs are already degraded, so they take no codec. Received: codec {parsed}")
-    if not images[0].paired and parsed == Unknown():
+    if not images[0].paired and not parsed.known:
         raise ArgumentError("Clean images need a codec to train for, such as jpeg, jpeg2000:20 or spiht.")
 
     start_keras()

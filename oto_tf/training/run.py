@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from ..card import Provenance
-from ..codecs import JPEG, Codec, Unknown
+from ..codecs import JPEG, Codec
 from ..errors import ArgumentError, OtoError
 from ..files import write_atomically
 from ..inference.applicability import HARMFUL_GAIN
@@ -48,7 +48,7 @@ class Validation(NamedTuple):
 
 def _starting_point(init: str | os.PathLike[str], codec: Codec) -> Restorer:
     """A size is the codec's pretrained model, or JPEG's for pairs."""
-    path = locate(choose(init, JPEG() if codec == Unknown() else codec).card.name if init in SIZES else init, *SIZES)
+    path = locate(choose(init, codec if codec.known else JPEG()).card.name if init in SIZES else init, *SIZES)
     resolve(path)  # Refuses a model that is not one of ours.
     return as_restorer(load(path))
 

@@ -59,7 +59,8 @@ def test_bad_sources_and_destinations(oto, source, tmp_path):
 def test_any_chunk_size_gives_the_whole_image_result(shape, chunks, tmp_path):
     source = write(tmp_path / "in.tif", scene(*shape), **YCBCR)
     (only_pass,) = JPEG(75).passes(3, np.dtype("uint8"))
-    whole = models.resolve("jpeg-fast").engine().run(read(source)[None], only_pass.parameters)[0]
+    padded = np.pad(read(source), [(0, -side % 8) for side in shape] + [(0, 0)], "edge")
+    whole = models.resolve("jpeg-fast").engine().run(padded[None], only_pass.parameters)[0, : shape[0], : shape[1]]
     for chunk in chunks:
         result = read(restored(source, chunk=chunk, workers=3))
         assert gap(result, whole) <= 1

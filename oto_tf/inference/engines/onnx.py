@@ -18,16 +18,22 @@ class OnnxEngine:
 
     def __init__(self, graphs: Graphs) -> None:
         self.graphs = graphs
-        self._stage = cache(self._session)
-        self._network = lru_cache(_CONDITIONS_KEPT)(self._session)
+        self._stages = cache(self._session)
+        self._networks = lru_cache(_CONDITIONS_KEPT)(self._session)
 
     def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
         form = f"{pixels.shape[-1]}-{pixels.dtype.name}"
         values = {name: value[None] for name, value in parameters.items()} | {"pixels": np.ascontiguousarray(pixels)}
-        values |= _run(self._stage(f"before-{form}"), values)
-        condition = values["condition"].tobytes() if "condition" in values else None
-        values |= _run(self._network("network", condition), values)
-        return _run(self._stage(f"after-{form}"), values)["restored"]
+        for name in (f"before-{form}", "network", f"after-{form}"):
+            values |= self.run_graph(name, values)
+        return values["restored"]
+
+    def run_graph(self, name: str, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """One graph's outputs. It takes the inputs that it needs from `values`."""
+        conditioned = name == "network" and "condition" in values
+        session = self._networks(name, values["condition"].tobytes()) if conditioned else self._stages(name)
+        results = session.run(None, {each.name: values[each.name] for each in session.get_inputs()})
+        return {each.name: result for each, result in zip(session.get_outputs(), results, strict=True)}
 
     def _session(self, name: str, condition: bytes | None = None) -> Any:
         runtime = onnx_runtime()
@@ -40,11 +46,6 @@ class OnnxEngine:
             value = runtime.OrtValue.ortvalue_from_numpy(np.frombuffer(condition, "float32")[None].copy())
             options.add_external_initializers(["condition"], [value])
         return runtime.InferenceSession(self.graphs[name], options, providers=["CPUExecutionProvider"])
-
-
-def _run(session: Any, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    results = session.run(None, {each.name: values[each.name] for each in session.get_inputs()})
-    return {each.name: result for each, result in zip(session.get_outputs(), results, strict=True)}
 
 
 @cache

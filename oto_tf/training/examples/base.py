@@ -49,7 +49,7 @@ class Examples(ABC):
     conditioned: bool
     augmentation: Augmentation | None
 
-    bands: ClassVar[int] = 3
+    bands: ClassVar[int]
     """The bands that a conditioned network takes together."""
     cuts_anywhere: ClassVar[bool] = False
     """Whether a patch may start off the grid, because it is compressed after it is cut."""

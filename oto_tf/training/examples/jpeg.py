@@ -19,6 +19,7 @@ class JpegExamples(Examples):
     """Clean tiles with tables and a mode. The device compresses each patch, so a patch may start anywhere."""
 
     codec: JPEG
+    bands = 3
     cuts_anywhere = True
     oversampled = 0.04
 

@@ -12,6 +12,7 @@ from .base import Example, Examples, deepened, encoded, stored
 
 class Jpeg2000Examples(Examples):
     codec: JPEG2000
+    bands = 3
 
     def make(self, window: Crop, side: int, rng: np.random.Generator) -> Example:
         codec, dtype = self.codec, window.clean.dtype

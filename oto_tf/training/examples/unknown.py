@@ -9,7 +9,7 @@ from .base import Example, Examples
 
 
 class UnknownExamples(Examples):
-    """Matched tiles as they are. Only the unknown codec could log what a flipped or shifted one would look like."""
+    """Matched tiles as they are. Only the unknown codec could say what a flipped or shifted one would look like."""
 
     oversampled = 0.0
 

@@ -295,7 +295,7 @@ def test_only_passing_faults_are_retried_and_only_so_often(stand_in, status, tri
 def test_a_refusal_from_inside_the_graph_reads_as_a_sentence(stand_in):
     parameters = {"tables": np.zeros((2, 64)), "mode": np.array(0)}
     with pytest.raises(ServingError, match=r"refused the request: Every step of the tables must be above 0 \(INV"):
-        connect(stand_in().url).engine().run(PIXELS, parameters)
+        connect(stand_in().url).engine().run(PIXELS[None], parameters)
 
 
 def test_several_requests_are_in_flight_and_no_more_than_allowed(stand_in, mosaic, tmp_path):
