@@ -1,10 +1,8 @@
 """What the speed benchmark times: each feature through each interface, on inputs of one size."""
 
-import multiprocessing
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +13,7 @@ import rasterio
 import oto_tf
 from oto_tf import codecs, geo, metrics
 from oto_tf.geo import cli
+from oto_tf.inference.engines.choice import keras_engine
 
 SMALL = 1000
 TILED, JPEG2000, DECODING = "CLI, tiled GeoTIFF", "CLI, JPEG 2000", "JPEG 2000 decoding alone"
@@ -24,12 +23,6 @@ Work = Callable[[], Any]
 def oto(*arguments: Any) -> None:
     if cli.run([*map(str, arguments), "--overwrite", "--quiet"]):
         raise RuntimeError(f"oto {arguments[0]} failed.")
-
-
-@cache
-def own_process() -> ProcessPoolExecutor:
-    """The command fits TensorFlow's threads to a large job, so those run in a process that began with one."""
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 class Services:
@@ -53,7 +46,9 @@ class Services:
     def served_model(self) -> str:
         from model_server import Process
 
-        server = Process("oto", oto_tf.export("jpeg-fast", self.folder / "served").parent).start()
+        server = Process(
+            "oto", oto_tf.export("jpeg-fast", self.folder / "served", bfloat16=_has_bfloat16()).parent
+        ).start()
         self.stack.callback(server.stop)
         return f"grpc://127.0.0.1:{server.port}/oto"
 
@@ -83,8 +78,7 @@ class Bench:
         return self.converted(name, ".jp2", "JP2OpenJPEG", {"quality": 8, "resolutions": 4}, **clean)
 
     def cli(self, source: Path, *options: Any, result: Path | None = None) -> tuple[Work, int]:
-        work = partial(oto, "restore", source, result or self.result, *options)
-        return work if self.side <= SMALL else lambda: own_process().submit(work).result(), _pixels(source)
+        return partial(oto, "restore", source, result or self.result, *options), _pixels(source)
 
     def cases(self) -> dict[str, Callable[[], tuple[Work, int]]]:
         four = {"bands": 4, "tiled": True, "compress": "jpeg", "photometric": "rgb", "alpha": "unspecified"}
@@ -100,6 +94,7 @@ class Bench:
             JPEG2000: lambda: self.cli(self.jp2()),
             DECODING: lambda: (partial(_decode, self.jp2()), self.side**2),
             "CLI, JPEG 2000, 16 bits, 1 band": lambda: self.cli(self.jp2("deep", shrink=2, bands=1, dtype="uint16")),
+            "CLI, `tiny`": lambda: self.cli(self.tiled(), "--model", "tiny"),
             "CLI, `best`": lambda: self.cli(self.tiled(3), "--model", "best"),
             "CLI, Zarr": self.zarr,
             "`oto_tf.restore`": partial(self.on_array, lambda x: oto_tf.restore(x, "jpeg:75")),
@@ -145,6 +140,10 @@ class Bench:
     def chips(self) -> tuple[Work, int]:
         source = self.tiled()
         return lambda: sum(1 for _ in geo.chips(source, 256)), self.side**2
+
+
+def _has_bfloat16() -> bool:
+    return bool(keras_engine().has_native_bfloat16())
 
 
 def _pixels(path: Path) -> int:

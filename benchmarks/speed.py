@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py DATA WORK [--only WORD ...] [--side 10000] [--rounds 1]
 
-DATA holds train/. WORK gets about 3 GB of inputs, which later runs reuse. Rates leave out start-up, which is timed
-on its own. A shared machine's speed drifts, so each round has its own yardsticks, and each figure is the median of
+DATA holds train/. WORK gets about 3 GB of inputs, which later runs reuse. Only the rates of whole commands include
+start-up. A shared machine's speed drifts, so each round has its own yardsticks, and each figure is the median of
 the rounds. Run it on a quiet machine.
 """
 
@@ -16,30 +16,29 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from cases import DECODING, JPEG2000, SMALL, TILED, Bench, Services, oto, own_process
+import yardsticks
+from cases import SMALL, TILED, Bench, Services, oto
 
-from oto_tf.backend import start_keras
-from oto_tf.geo.run.process import NOT_NEEDED
-from oto_tf.inference import models
-
-NETWORKS = {"jpeg-fast": 2048, "jpeg-best": 1024, "jpeg2000-fast": 2048}
-_LEAN_IMPORT = f"import sys; sys.modules.update(dict.fromkeys({NOT_NEEDED})); import tensorflow"
 Rates = dict[str, float]
+_COMMAND = Path(sys.executable).with_name("oto")
+_WHOLE = {f"`oto restore --model {size}`": size for size in ("fast", "tiny")}
+_run = partial(subprocess.run, check=True, capture_output=True)
 
 
 def one_round(small: Bench, large: Bench, names: Sequence[str]) -> Rates:
-    """Pixels a second of each yardstick and case; for the matrix product, multiply-adds."""
-    import yardsticks
-
-    rates = {"product": yardsticks.matrix_product(), "DnCNN-3": yardsticks.dncnn3()}
-    rates["spp"] = yardsticks.ffmpeg_spp(large.jpg(), large.side**2)
-    rates |= {name: yardsticks.network_alone(name, side) for name, side in NETWORKS.items()}
+    """Pixels a second of each peer, of the whole command on the same file, and of each case."""
+    jpg, pixels = large.jpg(), large.side**2
+    rates = {"`jpegqs -q 6`": yardsticks.jpegqs(jpg, pixels)}
+    for name, size in _WHOLE.items():
+        large.result.unlink(missing_ok=True)
+        command = [_COMMAND, "restore", jpg, large.result, "--model", size]
+        rates[name] = pixels / yardsticks.seconds(partial(_run, command), runs=1)
+    if len(names) > 1:
+        rates["ffmpeg `spp=6:3`"] = yardsticks.ffmpeg_spp(jpg, pixels)
     for name in names:
         work, pixels = small.cases()[name]()
         work()
         rates[f"small {name}"] = pixels / yardsticks.seconds(work)
-        if getattr(work, "func", None) is oto:
-            own_process().submit(work).result()
         work, pixels = large.cases()[name]()
         rates[name] = pixels / yardsticks.seconds(work, runs=1)
         large.services.stop()
@@ -48,29 +47,18 @@ def one_round(small: Bench, large: Bench, names: Sequence[str]) -> Rates:
 
 
 def report(rounds: list[Rates], names: Sequence[str]) -> None:
-    import yardsticks
+    peer, *commands = (name for name in rounds[0] if name.removeprefix("small ") not in names)
 
     def ratio(name: str, to: str | None = None) -> float:
         return median(rates[name] / (rates[to] if to else 1e6) for rates in rounds)
 
-    print("| Yardstick | Rate | Of the matrix product |\n|---|---|---|")
-    product = f"{ratio('product') / 1e3:.0f} billion multiply-adds a second"
-    print(f"| Matrix product in {yardsticks.precision()} | {product} | |")
-    print(f"| ffmpeg `spp=6:3` | {ratio('spp'):.2f} Mpx/s | |")
-    print(f"| DnCNN-3's architecture | {ratio('DnCNN-3'):.2f} Mpx/s | |")
-    for name in NETWORKS:
-        share = ratio(name, "product") * models.resolve(name).card.multiply_adds
-        print(f"| The `{name}` network alone | {ratio(name):.2f} Mpx/s | {share:.0%} |")
-
-    print("\n| Case | Small, Mpx/s | Large, Mpx/s | x `spp` | x DnCNN-3 | Of `fast` alone | Of tiled |")
-    print("|---" * 7 + "|")
+    print("| Command | Mpx/s | x jpegqs |\n|---|---|---|")
+    for name in (peer, *commands):
+        print(f"| {name} | {ratio(name):.1f} | {ratio(name, peer):.2f} |")
+    print("\n| Case | Small, Mpx/s | Large, Mpx/s | x jpegqs | Of tiled |\n|---|---|---|---|---|")
     for name in names:
-        rates = f"{ratio(f'small {name}'):.2f} | {ratio(name):.2f}"
-        peers = f"{ratio(name, 'spp'):.2f} | {ratio(name, 'DnCNN-3'):.1f}"
-        print(f"| {name} | {rates} | {peers} | {ratio(name, 'jpeg-fast'):.0%} | {ratio(name, TILED):.0%} |")
-    if {JPEG2000, DECODING} <= set(names):
-        share = median(rates[JPEG2000] * (1 / rates[DECODING] + 1 / rates["jpeg2000-fast"]) for rates in rounds)
-        print(f"\nJPEG 2000 reaches {share:.0%} of what its decoder and its network allow together.")
+        rates = f"{ratio(f'small {name}'):.1f} | {ratio(name):.1f}"
+        print(f"| {name} | {rates} | {ratio(name, peer):.2f} | {ratio(name, TILED):.0%} |")
 
 
 def training_rate(data: Path, folder: Path) -> float:
@@ -82,18 +70,12 @@ def training_rate(data: Path, folder: Path) -> float:
 
 
 def report_start_ups(small: Bench) -> None:
-    import yardsticks
-
-    command = Path(sys.executable).with_name("oto")
     commands = {
-        "`oto --help`": [command, "--help"],
-        "`oto info`": [command, "info", small.tiled()],
-        "`import tensorflow`": [sys.executable, "-c", "import tensorflow"],
-        "The same, less the optional imports that the command skips": [sys.executable, "-c", _LEAN_IMPORT],
-        "`oto restore` of 1 Mpx": [command, "restore", small.tiled(), small.result, "--overwrite"],
+        "`oto --help`": [_COMMAND, "--help"],
+        "`oto info`": [_COMMAND, "info", small.tiled()],
+        "`oto restore` of 1 Mpx": [_COMMAND, "restore", small.tiled(), small.result, "--overwrite"],
     }
-    run = partial(subprocess.run, check=True, capture_output=True)
-    turns = [[yardsticks.seconds(partial(run, each), runs=1) for each in commands.values()] for _ in range(5)]
+    turns = [[yardsticks.seconds(partial(_run, each), runs=1) for each in commands.values()] for _ in range(5)]
     print("\n| Start-up | Seconds |\n|---|---|")
     for name, seconds in zip(commands, np.median(turns, axis=0), strict=True):
         print(f"| {name} | {seconds:.2f} |")
@@ -114,14 +96,11 @@ def main() -> None:
 
     services = Services(options.work)
     small, large = (Bench(options.data, options.work, side, services) for side in (SMALL, options.side))
-    large.cases()[TILED]()[0]()
-    start_keras()
     names = list(filter(wanted, small.cases()))
     rounds = [one_round(small, large, names) for _ in range(options.rounds)]
     report(rounds, names)
     if wanted("training"):
-        rate, alone = training_rate(options.data, options.work), rounds[-1]["jpeg-fast"]
-        print(f"\nTraining `fast`: {rate / 1e6:.2f} Mpx/s, or {rate / alone:.0%} of the network alone")
+        print(f"\nTraining `fast`: {training_rate(options.data, options.work) / 1e6:.2f} Mpx/s")
     if wanted("start-up"):
         report_start_ups(small)
 

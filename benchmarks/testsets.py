@@ -17,8 +17,8 @@ from rasterio.errors import NotGeoreferencedWarning
 
 import oto_tf
 from oto_tf import geo
-from oto_tf.backend import start_quietly
 from oto_tf.codecs import parse
+from oto_tf.inference.models import resolve
 
 TILE = 256
 CODECS = ("jpeg:20", "jpeg:50", "jpeg:75", "jpeg2000:20", "jpeg2000:80")
@@ -122,8 +122,7 @@ def cached(folder: Path, compute: Callable[[np.ndarray], np.ndarray], tiles: Seq
 
 @cache
 def _kind(model: str) -> str | None:
-    start_quietly()
-    return oto_tf.load(model).kind if model.endswith(".keras") else None
+    return resolve(model).card.kind if model.endswith(".keras") else None
 
 
 @cache

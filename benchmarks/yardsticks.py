@@ -7,14 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
-import tensorflow as tf
-
-from oto_tf.inference import models
-from oto_tf.inference.engines.tensorflow import TensorFlowEngine
-
-_MATRIX = 4096
 
 
 def seconds(work: Callable[[], Any], runs: int = 3) -> float:
@@ -27,28 +20,12 @@ def seconds(work: Callable[[], Any], runs: int = 3) -> float:
     return float(np.median(times))
 
 
-def precision() -> str:
-    return "bfloat16" if TensorFlowEngine.has_native_bfloat16() else "float32"
-
-
-def matrix_product() -> float:
-    """Multiply-adds a second of one large product, in the engine's precision."""
-    matrix = tf.cast(tf.random.normal((_MATRIX, _MATRIX)), precision())
-    return _MATRIX**3 / _traced_seconds(lambda a: a @ a, matrix)
-
-
-def network_alone(name: str, side: int) -> float:
-    """Pixels a second of a pretrained network, without its guards, casts, halo or files."""
-    network = models.resolve(name).engine().restorer.network
-    inputs = [tf.random.normal((1, side, side, 3)), tf.zeros((1, network.architecture.conditions))]
-    return side**2 / _traced_seconds(network, inputs if len(network.inputs) == 2 else inputs[0])
-
-
-def dncnn3(side: int = 512) -> float:
-    """Pixels a second of DnCNN-3's architecture on luma, untrained, in the engine's precision."""
-    hidden = [keras.layers.Conv2D(64, 3, padding="same", activation="relu", dtype=precision()) for _ in range(19)]
-    model = keras.Sequential([*hidden, keras.layers.Conv2D(1, 3, padding="same", dtype=precision())])
-    return side**2 / _traced_seconds(model, tf.random.normal((1, side, side, 1)))
+def jpegqs(jpeg: Path, pixels: int) -> float:
+    """Pixels a second of `jpegqs -q 6`, file to file on all cores."""
+    if not shutil.which("jpegqs"):
+        raise SystemExit("jpegqs is not on PATH: apt-get install jpegqs")
+    command = ["jpegqs", "-q", "6", "-i", "0", str(jpeg), str(jpeg.with_suffix(".smooth"))]
+    return pixels / seconds(lambda: subprocess.run(command, check=True), runs=1)
 
 
 def ffmpeg_spp(jpeg: Path, pixels: int) -> float:
@@ -60,9 +37,3 @@ def ffmpeg_spp(jpeg: Path, pixels: int) -> float:
     whole = seconds(lambda: subprocess.run([*quiet, "-i", jpeg, "-vf", "spp=6:3", target], check=True), runs=1)
     target.unlink()
     return pixels / (whole - start_up)
-
-
-def _traced_seconds(function: Callable[[Any], Any], inputs: Any) -> float:
-    traced = tf.function(function, autograph=False)
-    traced(inputs)
-    return seconds(lambda: traced(inputs), runs=7)

@@ -54,7 +54,9 @@ class QuantisationEstimate:
         return float(for_gap * min(1, for_noise))
 
     def as_pass(self) -> Pass:
-        values = {"gap": self.gap * self.gain, "grey": self.grey, "strength": self.strength}
+        # The engine keeps a session for each gap, so there are only eight to an octave.
+        gap = self.gap and 2 ** (round(8 * math.log2(self.gap * self.gain)) / 8)
+        values = {"gap": gap, "grey": self.grey, "strength": self.strength}
         parameters = {name: np.array(value, "float32") for name, value in values.items()}
         return Pass(self.bands, parameters, self.gain, self.offset)
 
