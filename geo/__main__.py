@@ -1,14 +1,29 @@
-"""The `oto` process: its signals and its exit."""
+"""The `oto` process: its signals, its streams and its exit."""
 
+import io
 import os
 import signal
 import sys
 import warnings
+from typing import Any
 
 _INTERRUPTED = 128 + signal.SIGINT
 
 
+class _Messages(io.FileIO):
+    """Standard error. A message that cannot be written, as to a closed pipe, is dropped and the work goes on."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
+
+
 def main() -> None:
+    stream = _Messages(sys.stderr.fileno(), "w", closefd=False) if sys.stderr else _Messages(os.devnull, "w")
+    encoding = getattr(sys.stderr, "encoding", None)
+    sys.stderr = io.TextIOWrapper(stream, encoding, errors="backslashreplace", line_buffering=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         from oto_tf import backend
@@ -27,6 +42,10 @@ def main() -> None:
         # A thread may still be inside GDAL or TensorFlow, which would crash an orderly shutdown.
         sys.stderr.flush()
         os._exit(status)
+    try:
+        print(end="", flush=True)
+    except OSError:
+        sys.stdout = None  # Python would try again as it exits, and print the error.
     sys.exit(status)
 
 

@@ -5,7 +5,7 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,15 @@ from oto_tf.inference.models import ModelLike
 from .errors import DestinationError, SourceError
 from .read import handles
 from .read.access import GDAL_ERRORS, cause_of, is_virtual
+from .read.files_behind import files_behind, files_named
 from .run import chunking, journal
-from .run.fingerprint import earlier_plan, fingerprint
+from .run.fingerprint import fingerprint, origin_tags, source_versions
 from .run.job import Job, prepare
+from .run.plan import Plan
 from .run.progress import ProgressBar
 from .run.scheduling import run_chunks
 from .run.summary import Outcome, note_on, outcomes_of, summarise
+from .write import metadata
 from .write.destination import check_not_a_source
 from .write.output import format_of
 
@@ -36,7 +39,7 @@ class Report:
         outcomes: What happened to the source, or to each group of a mosaic's files.
         pixels: How many pixels this run processed.
         resumed: How many chunks an earlier run had finished.
-        note: What else the user should know, as a sentence; usually empty.
+        note: What else the user should know, in sentences; usually empty.
         seconds: The time from the first chunk to the whole file.
     """
 
@@ -98,18 +101,18 @@ def restore(
         Wrote clean.tif (100.0 Mpx in 11.2 s): restored jpeg:75,mode=420 with jpeg-fast.
     """
     output_format = format_of(destination)
-    named = [name for name in (source, aoi, model) if isinstance(name, str | os.PathLike)]
-    check_not_a_source(Path(destination), named)
+    check_not_a_source(Path(destination), _inputs(source, aoi, model))
     path = output_format.check_destination(destination, overwrite)
     try:
         job = prepare(source, model, codec, aoi)
         plan = chunking.plan_for(job, chunk)
-        check_not_a_source(path, _files_behind(job))
+        versions, options = source_versions(job.source, job.footprint), creation_options or {}
         with journal.locked(path) as folder, _explain_failure(path, folder, job):
             if resume and chunk is None and journal.has_chunks(folder):
-                plan = earlier_plan(job, journal.earlier_state(folder)) or plan
-            output = output_format(folder, job, plan, creation_options or {})
-            record = journal.Journal(folder, fingerprint(job, plan), resume)
+                plan = _with_earlier_chunks(plan, journal.earlier_state(folder))
+            layout = metadata.describe(job, origin_tags(job.source, job.footprint, versions, options))
+            output = output_format(folder, job, plan, layout, options)
+            record = journal.Journal(folder, fingerprint(job, plan, versions), resume)
             output.open()
             record.recover(output.is_intact)
             chunks = chunking.chunks_with_data(job, plan)
@@ -129,14 +132,25 @@ def restore(
                 output.publish(record.finished, path, overwrite)
             journal.discard(folder)
         seconds = time.perf_counter() - bar.started
-        return Report(job.raster.label, path, outcomes_of(job), pixels, resumed, note_on(job.raster), seconds)
+        note = " ".join(filter(None, (record.note, note_on(job.raster, output.not_kept))))
+        return Report(job.raster.label, path, outcomes_of(job), pixels, resumed, note, seconds)
     finally:
         handles.forget_all()
 
 
-def _files_behind(job: Job) -> list[str]:
-    with job.raster.dataset() as dataset:
-        return [*dataset.files, *(region.name for region in job.source.regions)]
+def _inputs(source: str | os.PathLike[str], *others: object) -> Iterator[str]:
+    """Every file that a run reads. It is lazy, because they matter only where there is something to replace."""
+    yield from files_behind(source)
+    for name in others:
+        if isinstance(name, str | os.PathLike):
+            yield from files_named(os.fspath(name))
+
+
+def _with_earlier_chunks(plan: Plan, earlier: Mapping[str, Any]) -> Plan:
+    if earlier.get("format") != journal.FORMAT:
+        return plan
+    rows, columns = earlier["chunk size"]
+    return replace(plan, chunk=(rows, columns))
 
 
 @contextmanager

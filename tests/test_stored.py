@@ -24,10 +24,11 @@ def test_models_of_format_1():
 
 
 @pytest.mark.parametrize("chunk", [16, None])
-def test_a_work_folder_of_format_1_resumes(chunk, tmp_path):
+def test_a_work_folder_of_format_1_opens_and_is_redone(chunk, tmp_path):
     source, out = shutil.copy(V1 / "source.tif", tmp_path), tmp_path / "out.tif"
     os.utime(source, ns=(0, 0))
     shutil.copytree(V1 / "partial", journal.folder_for(out))
-    assert geo.restore(source, out, model=V1 / "restorer.keras", chunk=chunk, resume=True).resumed == 3
-    assert gap(read(out)[:16], read(V1 / "partial/pixels.tif")[:16]) == 0
-    assert read(out)[16:, 16:].any()
+    report = geo.restore(source, out, model=V1 / "restorer.keras", chunk=chunk, resume=True)
+    assert report.resumed == 0 and "were redone, because another version" in str(report)
+    afresh = geo.restore(source, tmp_path / "afresh.tif", model=V1 / "restorer.keras", chunk=chunk)
+    assert gap(read(out), read(afresh.destination)) == 0 and not journal.folder_for(out).exists()

@@ -3,17 +3,19 @@
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from ..detect.decision import MODEL_TAG
 from ..detect.headers import detect
-from ..errors import DestinationError, SourceError
-from ..read.access import is_vrt, open_raster
+from ..errors import DestinationError, FileError, SourceError
+from ..read.access import open_raster
+from ..read.files_behind import files_behind
 from ..read.folders import find_rasters
 from ..redaction import public_name
-from ..write.destination import check_not_a_source
+from ..run.fingerprint import SOURCE_TAG
+from ..write.destination import check_not_a_source, first_replaced
 from ..write.output import FORMATS
 
 
@@ -32,9 +34,8 @@ def pair_up(sources: Sequence[str], folder: Path) -> list[tuple[str, Path]]:
             name = name.with_suffix(".tif" if stems[name.with_suffix("")] == 1 else f"{name.suffix}.tif")
         if (first := pairs.setdefault(folder / name, file)) != file:
             raise DestinationError(f"{first} and {file} would both be written to {folder / name}. Rename one.")
-    everything = set(map(os.path.realpath, names))
-    if clash := next((target for target in pairs if os.path.realpath(target) in everything), None):
-        raise DestinationError(f"{clash} is one of the sources. Choose another destination.")
+    if clash := first_replaced(pairs, (part for file in names for part in _files_of(file))):
+        raise DestinationError(f"{clash} is one of the sources, or part of one. Choose another destination.")
     return [(file, target) for target, file in pairs.items()]
 
 
@@ -47,20 +48,23 @@ def check_not_a_file_name(folder: Path) -> None:
         )
 
 
-def check_not_an_original(source: str, destination: Path, creation_options: Mapping[str, str]) -> None:
+def check_not_an_original(source: str, destination: Path) -> None:
     """Refuses to overwrite lossy imagery, as would happen after `oto restore *.tif` or with two folders swapped."""
-    # `restore` has a clearer message for a destination that is part of a VRT.
-    if not destination.is_file() or is_vrt(source):
+    if not destination.is_file():
         return
-    check_not_a_source(destination, [source])
-    if ("COMPRESS", "JPEG") in ((key.upper(), value.upper()) for key, value in creation_options.items()):
-        return  # An earlier result would look the same.
     with suppress(SourceError), open_raster(destination) as dataset:
-        if MODEL_TAG not in dataset.tags() and detect(dataset).codec:
+        if dataset.tags().keys().isdisjoint((MODEL_TAG, SOURCE_TAG)) and detect(dataset).codec:
+            check_not_a_source(destination, files_behind(source))  # That message is clearer.
             raise DestinationError(
                 f"{destination} is compressed imagery, so it looks like a source. Check that the destination comes "
                 "last, or delete this file if it is to be replaced."
             )
+
+
+def _files_of(source: str) -> list[str]:
+    with suppress(FileError):  # A bad name fails in its turn, without stopping the others.
+        return files_behind(source)
+    return [source]
 
 
 def _named(source: str, results: Path) -> list[tuple[str, Path]]:

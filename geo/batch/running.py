@@ -4,20 +4,21 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from oto_tf.codecs import Codec
-from oto_tf.errors import OtoError
 from oto_tf.inference.models import Model
 from oto_tf.inference.restoration import chunk_side, chunk_threads
 
 from .. import restoring
+from ..errors import DestinationError
 from ..read.raster import Raster
 from ..run.scheduling import default_threads
+from .finished import why_not_finished
 from .pairing import check_not_an_original
 
 Pair = tuple[str, Path]
-Result = restoring.Report | OtoError | OSError
+Result = restoring.Report | Exception | Literal["done before"]
 
 _SMALL_SIDE, _SMALL_PIXEL_BYTES = 1024, 8
 
@@ -70,7 +71,7 @@ def _small_first(pairs: Sequence[Pair], options: Options) -> Iterator[tuple[str,
 
 def _restore_if_small(pair: Pair, options: Options, side: int) -> Result | None:
     """A file is small if it needs no more memory than a chunk does."""
-    with suppress(OtoError, OSError):
+    with suppress(Exception):  # Restoring it will report the error.
         raster = Raster.open(pair[0])
         if raster.extent.area * max(raster.pixel_bytes, _SMALL_PIXEL_BYTES) > side**2 * _SMALL_PIXEL_BYTES:
             return None
@@ -80,8 +81,14 @@ def _restore_if_small(pair: Pair, options: Options, side: int) -> Result | None:
 def _restore(pair: Pair, options: Options) -> Result:
     source, target = pair
     try:
-        check_not_an_original(source, target, options["creation_options"])
+        if options["resume"] and target.exists():
+            settings = options["model"], options["codec"], options["aoi"], options["creation_options"]
+            if (reason := why_not_finished(source, target, *settings)) is None:
+                return "done before"
+            if not options["overwrite"]:
+                raise DestinationError(f"{target} exists, but {reason}. Add --overwrite to replace it.")
+        check_not_an_original(source, target)
         target.parent.mkdir(parents=True, exist_ok=True)
         return restoring.restore(source, target, **options)
-    except (OtoError, OSError) as error:
+    except Exception as error:
         return error

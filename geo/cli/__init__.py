@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import typer
 
 from oto_tf import __version__
-from oto_tf.errors import OtoError
 
 from ..redaction import remember
 from .compare import compare
@@ -14,9 +13,12 @@ from .demo import demo
 from .evaluate import evaluate
 from .export import export
 from .info import info
-from .messages import log, with_notes
+from .messages import explain, log, with_notes
 from .restore import restore
 from .train import train
+
+CLOSED_PIPE = 141
+"""The status of a program whose standard output has no reader left, as a shell reports it."""
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
 for _command in (restore, info, demo, compare, evaluate, train, export):
@@ -44,6 +46,7 @@ def run(arguments: Sequence[str]) -> int:
     try:
         with command.make_context("oto", list(arguments) or ["--help"]) as context:
             command.invoke(context)
+        print(end="", flush=True)
     except typer.Exit as stop:
         return stop.exit_code
     except KeyboardInterrupt as interrupt:
@@ -56,7 +59,9 @@ def run(arguments: Sequence[str]) -> int:
             message = f"Missing argument. {failed.get_usage()}"
         log(f"Error: {message} (see --help)")
         return 2
-    except (OtoError, OSError) as error:
-        log(with_notes(f"Error: {error}", error))
+    except BrokenPipeError:
+        return CLOSED_PIPE
+    except Exception as error:
+        log(f"Error: {explain(error)}")
         return 1
     return 0

@@ -2,9 +2,12 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from oto_tf.errors import OtoError
 
 from ..redaction import redact
 
@@ -16,6 +19,17 @@ def printable(message: str) -> str:
 
 def log(message: str) -> None:
     print(printable(message), file=sys.stderr)
+
+
+def explain(error: Exception) -> str:
+    """An error as one line. One that we did not foresee is named by its type."""
+    if isinstance(error, OtoError | OSError):
+        return with_notes(str(error), error)
+    if sys.flags.dev_mode:
+        print(redact("".join(traceback.format_exception(error))), file=sys.stderr)
+    if isinstance(error, MemoryError):
+        return with_notes("There is not enough memory.", error)
+    return with_notes(f"Unexpected {type(error).__name__}: {error} (PYTHONDEVMODE=1 shows where).", error)
 
 
 def with_notes(message: str, error: BaseException) -> str:

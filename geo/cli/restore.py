@@ -9,7 +9,7 @@ import typer
 
 from oto_tf.errors import ArgumentError
 
-from .messages import log, with_notes
+from .messages import explain, log
 from .options import Aoi, CodecOverride, Model
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def restore(
             check_not_a_file_name(Path(destination))
         _restore_many(sources, Path(destination), options)
     else:
-        check_not_an_original(sources[0], Path(destination), options["creation_options"])
+        check_not_an_original(sources[0], Path(destination))
         report = restoring.restore(sources[0], destination, **options)
         if not quiet:
             log(str(report))
@@ -77,19 +77,19 @@ def _restore_many(sources: list[str], folder: Path, options: "Options") -> None:
     from ..run.summary import counted
 
     pairs = pair_up(sources, folder)
-    keeps_results = options["resume"] and not options["overwrite"]
-    left = [(source, target) for source, target in pairs if not (keeps_results and target.exists())]
-    counts = {"restored": 0, "unchanged": 0, "done before": len(pairs) - len(left)}
+    counts = {"restored": 0, "unchanged": 0, "done before": 0}
     failed = []
-    with closing(restore_all(left, options)) as results:
+    with closing(restore_all(pairs, options)) as results:
         for source, result in results:
             if isinstance(result, Exception):
-                log(with_notes(f"Error: {source}: {result}", result))
+                log(f"Error: {source}: {explain(result)}")
                 failed.append(source)
-                continue
-            counts["restored" if result.restored else "unchanged"] += 1
-            if options["progress"]:
-                log(str(result))
+            elif isinstance(result, str):
+                counts[result] += 1
+            else:
+                counts["restored" if result.restored else "unchanged"] += 1
+                if options["progress"]:
+                    log(str(result))
     outcomes = ", ".join(f"{count} {word}" for word, count in counts.items() if count or word == "restored")
     summary = f"{counted(len(pairs), 'file')}: {outcomes}"
     if failed:

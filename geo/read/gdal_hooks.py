@@ -15,6 +15,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from contextvars import ContextVar
 from ctypes import c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -48,6 +49,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "OGR_F_Destroy": (None, c_void_p),
     "OGR_F_GetFieldAsString": (c_char_p, c_void_p, c_int),
     "OGR_L_GetNextFeature": (c_void_p, c_void_p),
+    "CSLDestroy": (None, c_void_p),
     "TIFFSetErrorHandler": (c_void_p, c_void_p),
     "VSICurlClearCache": (None,),
     "VSIFCloseL": (c_int, c_void_p),
@@ -55,6 +57,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "VSIFReadL": (c_size_t, c_void_p, c_size_t, c_size_t, c_void_p),
     "VSIFSeekL": (c_int, c_void_p, c_uint64, c_int),
     "VSIFTellL": (c_uint64, c_void_p),
+    "VSIGetFileMetadata": (ctypes.POINTER(c_char_p), c_char_p, c_char_p, c_void_p),
 }
 _OPEN_VECTOR, _OPEN_VERBOSELY = 0x04, 0x40
 _NETWORK_DEBUG_KEYS = "VSICURL,S3,GS,AZURE,ADLS,OSS,SWIFT"
@@ -323,6 +326,17 @@ def virtual_database(name: str) -> Iterator[Callable[[str], list[str]]]:
 def vsi_name(url: str) -> str:
     """GDAL's name for a URL, such as /vsis3/bucket/key for s3://bucket/key."""
     return str(_parse_path(url).as_vsi())
+
+
+def http_headers(name: str) -> dict[str, str]:
+    """The headers with which a server answers for a /vsi name, by their names in lower case."""
+    headers: dict[str, str] = {}
+    if items := _function("VSIGetFileMetadata")(name.encode(), b"HEADERS", None):
+        for item in takewhile(bool, items):
+            key, _, value = item.decode(errors="replace").partition("=")
+            headers[key.lower()] = value
+        _function("CSLDestroy")(items)
+    return headers
 
 
 class VirtualFile(io.RawIOBase):

@@ -8,6 +8,7 @@ import xarray
 from rasterio.io import DatasetReader
 
 from .access import no_georeferencing_warning
+from .prj import crs_of
 
 # As attributes these would make xarray decode values that are not encoded.
 _RESERVED = ("_FillValue", "missing_value", "scale_factor", "add_offset", "grid_mapping", "coordinates")
@@ -27,8 +28,8 @@ def label(data: Any, dataset: DatasetReader) -> xarray.DataArray:
     array.name = None
     with no_georeferencing_warning():
         array.rio.write_transform(transform, inplace=True)
-        if dataset.crs:
-            array.rio.write_crs(dataset.crs, inplace=True)
+        if crs := crs_of(dataset):
+            array.rio.write_crs(crs, inplace=True)
         if points:
             array.rio.write_gcps(points, points_crs, inplace=True)
     return array

@@ -23,6 +23,7 @@ from . import handles
 from .access import cause_of, gdal_name, is_remote, likely_faults
 from .failures import faults_raised, lost_metadata_raised, retried
 from .gdal_hooks import GDAL_ERRORS
+from .prj import crs_of
 from .truncation import check_whole
 
 SWATH = 4096
@@ -165,7 +166,7 @@ class Raster:
 
     def georeferencing(self) -> tuple[Affine, CRS | None]:
         with self.dataset() as dataset:
-            return dataset.transform, dataset.crs
+            return dataset.transform, crs_of(dataset)
 
     def read(self, box: Box) -> Block:
         """The pixels of a box, or a SourceError. Nothing is ever filled in."""

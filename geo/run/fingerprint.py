@@ -1,55 +1,107 @@
-"""Digests of all that decides a result's pixels. A run resumes only if they have not changed."""
+"""What decides a result, as plain values. A run resumes, and a result counts as done, only if they are the same."""
 
 import hashlib
 import json
 import os
-import posixpath
 from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
 
-from ..limits import MAX_CHUNK
-from ..read.access import is_virtual, open_bytes
-from ..read.raster import Raster, stamp_of
-from .chunking import plans_for
+import rasterio
+
+from oto_tf.inference.models import Model
+from oto_tf.weights import pretrained_names
+
+from ..errors import SourceError
+from ..read.access import open_bytes, settings
+from ..read.files_behind import files_behind, is_remote
+from ..read.gdal_hooks import http_headers
+from ..redaction import public_name
+from .footprint import Footprint
 from .job import Job
-from .plan import TILE_MULTIPLE, Plan
+from .plan import Plan
+from .source import RestoredSource
 
-_CHUNK_SIZE = "chunk size"
-_REMOTE_SAMPLE = 2**14
+SOURCE_TAG, SETTINGS_TAG = "OTO_SOURCE", "OTO_SETTINGS"
+_SAMPLE = 2**14
+_MAX_UNPLACED_REMOTE_FILES = 100
 
 
-def fingerprint(job: Job, plan: Plan) -> dict[str, str]:
-    """The keys are stored in work folders, and error messages quote them."""
-    restorations = [(region, decision.restoration) for region, decision in job.decisions.items()]
-    parts = {
-        "source": sorted(json.dumps([posixpath.basename(f.label), f.shape, _version(f)]) for f in job.files),
-        "model": [model.digest for model in job.models],
-        "codec": [each and (repr(each.codec), each.origin, region.box, region.offset) for region, each in restorations],
-        "area of interest": job.footprint.area and job.footprint.area.shape.wkb_hex,
-        _CHUNK_SIZE: plan.chunk,
+def source_versions(source: RestoredSource, footprint: Footprint) -> dict[str, Any]:
+    """A value for each file behind the footprint that changes when the file does.
+
+    Names are relative, so that the files can be moved together, and hold no secret.
+    """
+    raster = source.raster
+    needed = {region.name for region in source.regions_in(footprint.box) if footprint.touches(region.box)}
+    files = files_behind(raster.name, without={region.name for region in source.regions} - needed)
+    # Behind a warped VRT nothing tells which files an area needs, and asking a server for all could take hours.
+    unplaced = {file for file in files[1:] if is_remote(file) and file not in needed} if footprint.area else set()
+    unasked = unplaced if len(unplaced) > _MAX_UNPLACED_REMOTE_FILES else set()
+    folder = os.path.join(os.path.dirname(public_name(files[0])), "") if files else ""  # noqa: PTH118, PTH120
+    # The name may choose a part of a file, such as a table or some bands.
+    name = (public_name(raster.name) if is_remote(raster.name) else raster.name).replace(folder, "")
+    versions: dict[str, Any] = {"": [_digest(name), *raster.shape, raster.count, raster.dtype.name]}
+    for file in files:
+        versions.setdefault(public_name(file).removeprefix(folder), []).append(file in unasked or _version(file))
+    return versions
+
+
+def origin_tags(
+    source: RestoredSource, footprint: Footprint, versions: Mapping[str, Any], creation_options: Mapping[str, object]
+) -> dict[str, str]:
+    """The tags by which a result says which source it came from, and with which settings."""
+    model = source.model if isinstance(source.model, str) else _name_of(source.model)
+    options = {key.upper(): str(value).upper() for key, value in creation_options.items()}
+    asked = [model, source.codec and repr(source.codec), _area_of(footprint), options]
+    return {SOURCE_TAG: _digest(versions), SETTINGS_TAG: _digest(asked)}
+
+
+def fingerprint(job: Job, plan: Plan, versions: Mapping[str, Any]) -> dict[str, Any]:
+    """All that decides a chunk's pixels. The keys are stored in work folders, and messages quote them."""
+    restorations = [decision.restoration for decision in job.decisions.values()]
+    return {
+        "model": [_name_of(model) for model in job.models],
+        "revision": [_revision_of(model) for model in job.models],
+        "source": versions,
+        # A SPEC does not spell out custom tables, which the digest covers.
+        "codec": [
+            each and [str(each.codec), _digest(repr(each.codec)), *map(int, each.origin)] for each in restorations
+        ],
+        "area of interest": _area_of(job.footprint),
+        "chunk size": list(plan.chunk),
     }
-    return {name: _digest(part) for name, part in parts.items()}
 
 
-def earlier_plan(job: Job, earlier: Mapping[str, object]) -> Plan | None:
-    """The plan of the run with this fingerprint. Only a digest of its chunk size is stored, so every size is tried."""
-    plans = plans_for(job, range(TILE_MULTIPLE, MAX_CHUNK + 1, TILE_MULTIPLE))
-    return next((plan for plan in plans if _digest(plan.chunk) == earlier.get(_CHUNK_SIZE)), None)
+def _name_of(model: Model) -> str:
+    """A pretrained model stays the same choice when its weights are updated."""
+    return model.card.name if model.card.name in pretrained_names() else f"{model.card.name} {model.digest}"
 
 
-def _digest(part: object) -> str:
-    return hashlib.sha256(json.dumps(part).encode()).hexdigest()
+def _revision_of(model: Model) -> dict[str, str]:
+    # Builds of GDAL decode the same JPEG to different pixels.
+    return {"weights": model.digest, "decoder": f"GDAL {rasterio.__gdal_version__}"}
 
 
-def _version(raster: Raster) -> object:
-    """A value that changes when a file or its mask does. A remote file has no time stamp, so its ends are hashed."""
-    name = raster.name
-    if raster.stamp is None:
-        # The name may be that of a part, such as a table of a GeoPackage.
-        with raster.dataset() as dataset:
-            name = next(iter(dataset.files), name)
-    if not is_virtual(name):
-        return stamp_of(name), stamp_of(f"{name}.msk"), raster.nodata, [colour.name for colour in raster.colours]
-    with open_bytes(name) as file:
-        head, size = file.read(_REMOTE_SAMPLE), file.seek(0, os.SEEK_END)
-        file.seek(max(size - _REMOTE_SAMPLE, 0))
-        return size, hashlib.sha256(head + file.read()).hexdigest()
+def _area_of(footprint: Footprint) -> dict[str, Any] | None:
+    if footprint.area is None:
+        return None
+    return {"box": list(map(int, footprint.box)), "shape": _digest(footprint.area.shape.wkb_hex)}
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _version(name: str) -> dict[str, Any] | None:
+    """A file's size, its time stamp or ETag, and a hash of its ends. None if it cannot be read."""
+    with suppress(SourceError, OSError), settings(), open_bytes(name) as file:
+        head, size = file.read(_SAMPLE), file.seek(0, os.SEEK_END)
+        file.seek(max(size - _SAMPLE, len(head)))
+        if is_remote(name):
+            headers = http_headers(name)
+            modified: object = headers.get("etag") or headers.get("last-modified")
+        else:
+            modified = os.fstat(file.fileno()).st_mtime_ns
+        return {"size": size, "modified": modified, "ends": hashlib.sha256(head + file.read()).hexdigest()[:16]}
+    return None

@@ -5,14 +5,15 @@ import os
 import shutil
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import filelock
 
 from ..errors import DestinationError
 
-FORMAT = 1
+FORMAT = 2
 _LOCK, _STATE, _JOURNAL = "lock", "state.json", "journal"
 _RESUMABLE = {_STATE, _JOURNAL, "pixels.tif", "mask.tif", "store.zarr"}
 
@@ -72,24 +73,20 @@ class Journal:
 
     Args:
         folder: A locked work folder. It is emptied unless the run resumes.
-        fingerprint: Digests of all that decides the pixels.
+        fingerprint: All that decides the pixels.
         resume: Whether to keep an earlier run's chunks, if there are any.
 
     Attributes:
         finished: The checksum of each finished chunk, by its index.
+        note: A sentence if an earlier run's chunks had to be redone, and otherwise empty.
     """
 
-    def __init__(self, folder: Path, fingerprint: dict[str, str], resume: bool) -> None:
-        self.path, self.resumed = folder / _JOURNAL, resume and has_chunks(folder)
+    def __init__(self, folder: Path, fingerprint: dict[str, Any], resume: bool) -> None:
+        self.path, self.resumed, self.note = folder / _JOURNAL, resume and has_chunks(folder), ""
         self.finished: dict[int, str] = {}
         state = {"format": FORMAT, **fingerprint}
-        if self.resumed:
-            earlier = earlier_state(folder)
-            if changed := [name for name, value in state.items() if earlier.get(name) != value]:
-                what = "format of the work folder" if "format" in changed else changed[0]
-                raise ResumeError(
-                    f"Cannot resume: the {what} has changed since the first run. Undo that, or run without --resume."
-                )
+        if self.resumed and (reason := _why_outdated(earlier_state(folder), state)):
+            self.resumed, self.note = False, f"The chunks of the interrupted run were redone, because {reason}."
         discard(folder, keep_chunks=self.resumed)
         if not self.resumed:
             (folder / _STATE).write_text(json.dumps(state))
@@ -109,9 +106,35 @@ class Journal:
         self.finished = {index: stored for index, stored in recorded.items() if is_intact(index, stored)}
 
 
-def earlier_state(folder: Path) -> dict[str, object]:
+def earlier_state(folder: Path) -> dict[str, Any]:
     """The fingerprint of the run whose chunks a work folder holds."""
-    try:
-        return json.loads((folder / _STATE).read_text())
-    except (OSError, ValueError):
-        raise ResumeError("Cannot resume: the record of the first run is damaged. Run without --resume.") from None
+    with suppress(OSError, ValueError):
+        if isinstance(state := json.loads((folder / _STATE).read_text()), dict):
+            return state
+    raise ResumeError("Cannot resume: the record of the first run is damaged. Run without --resume.")
+
+
+def _why_outdated(earlier: dict[str, Any], state: dict[str, Any]) -> str | None:
+    """Why the earlier chunks must be redone, if the software has changed.
+
+    Raises:
+        ResumeError: The user has changed something, perhaps by mistake, which undoing would save the chunks.
+    """
+    if earlier.get("format") != FORMAT:
+        return "another version of oto-tf made them"
+    if not (changed := _differences(earlier, state)):
+        return None
+    if changed[0] == "revision":
+        parts = (
+            part for pair in zip(earlier["revision"], state["revision"], strict=True) for part in _differences(*pair)
+        )
+        return f"they were made with a different revision of the {' and '.join(dict.fromkeys(parts))}"
+    files = list(filter(None, _differences(earlier["source"], state["source"]))) if changed[0] == "source" else []
+    raise ResumeError(
+        f"Cannot resume: the {changed[0]} has changed since the first run{f' ({files[0]})' if files else ''}. "
+        "Undo that, or run without --resume."
+    )
+
+
+def _differences(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [key for key in now | earlier if earlier.get(key) != now.get(key)]

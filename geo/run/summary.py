@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..read.embedded import embedded_in, vector_layers
 from ..read.raster import Raster
 from ..redaction import public_name
 from .job import Job
@@ -54,13 +55,22 @@ def multiply_adds(job: Job) -> int:
     return total
 
 
-def note_on(raster: Raster) -> str:
-    """A sentence if the file holds more images than the one that GDAL opens, and otherwise nothing."""
+def note_on(raster: Raster, not_kept: Sequence[str] | None = None) -> str:
+    """Sentences on what the file holds and its result does not; usually nothing.
+
+    `not_kept` is by default what no format can hold.
+    """
     with raster.dataset() as dataset:
         images = dataset.subdatasets
-    if len(images) < 2:
-        return ""
-    return f"That is the first of {len(images)} images in the file; name the next as {public_name(images[1])}"
+    missing = list(embedded_in(raster).others if not_kept is None else not_kept)
+    if layers := vector_layers(raster):
+        missing.append(f"the vector layer{'s' * (len(layers) > 1)} {_listed(layers, ' and ')}")
+    sentences = [f"Not kept: {'; '.join(missing)}."] if missing else []
+    if len(images) > 1:
+        sentences.append(
+            f"That is the first of {len(images)} images in the file; name the next as {public_name(images[1])}"
+        )
+    return " ".join(sentences)
 
 
 def summarise(outcomes: Sequence[Outcome], planned: bool = False) -> str:

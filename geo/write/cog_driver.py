@@ -1,13 +1,12 @@
 """Calling GDAL's COG driver: its creation options, and the copy of a VRT to a Cloud Optimized GeoTIFF."""
 
-import os
 import threading
-import uuid
 from collections.abc import Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
-from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
+from xml.etree.ElementTree import Element, SubElement
 
 import rasterio.shutil
 from rasterio.enums import ColorInterp
@@ -17,6 +16,8 @@ from ..read import handles
 from ..read.access import GDAL_ERRORS, cause_of, no_georeferencing_warning, open_raster, settings
 from ..read.gdal_hooks import option_warnings, write_errors_raised
 from ..read.raster import Raster
+from . import gdal_xml
+from .destination import sync
 
 _TAKE_A_PREDICTOR = ("ZSTD", "DEFLATE", "LZW")
 _ONLY_8_BITS = ("JPEG", "WEBP")
@@ -49,28 +50,28 @@ def creation_options(raster: Raster, wanted: Mapping[str, object], layout: Eleme
 
 
 def _try(options: Mapping[str, str], layout: Element) -> None:
-    tiny = fromstring(tostring(layout))
+    tiny = deepcopy(layout)
     tiny.attrib = {"rasterXSize": "16", "rasterYSize": "16"}
     with rasterio.MemoryFile() as file, option_warnings() as faults:
         try:
             with settings(), no_georeferencing_warning():
-                rasterio.shutil.copy(tostring(tiny, encoding="unicode"), file.name, driver="COG", **options)
+                rasterio.shutil.copy(gdal_xml.text_of(tiny), file.name, driver="COG", **options)
         except GDAL_ERRORS as error:
             faults.append(cause_of(error))
     if faults:
         raise DestinationError(f"The creation options cannot be used: {faults[0]}")
 
 
-def write(vrt: Path, options: Mapping[str, str]) -> Path:
-    """Copies a VRT to a new COG beside it, and returns its path once it is whole and on the disk.
+def write(root: Element, target: Path, options: Mapping[str, str]) -> list[str]:
+    """Copies a VRT to a new COG, with an .aux.xml if it needs one. Returns what neither can hold, as nouns.
 
     Raises:
         OSError: A write failed.
     """
-    target, root = vrt.with_name(f"{uuid.uuid4().hex}.tif"), fromstring(vrt.read_bytes())
-    # Asked for every metadata domain, GDAL 3.10 drops the bands' plain tags. If there are any, the unusual
-    # domains go into a sidecar.
+    # Asked for every metadata domain, GDAL 3.10 drops the bands' plain tags and garbles JSON. If there is either,
+    # the unusual domains go into a sidecar.
     has_band_tags = any(not tags.get("domain") and len(tags) for tags in root.findall("VRTRasterBand/Metadata"))
+    in_sidecar = has_band_tags or any(tags.get("domain", "").startswith("json:") for tags in root.iter("Metadata"))
     done: Future[None] = Future()
 
     def copy() -> None:
@@ -78,12 +79,13 @@ def write(vrt: Path, options: Mapping[str, str]) -> Path:
             with (
                 settings(one_thread=False, **_WRITING),
                 handles.cache_of(_CACHE),
-                open_raster(vrt) as source,
+                rasterio.MemoryFile(gdal_xml.text_of(root).encode(), ext=".vrt") as vrt,
+                open_raster(vrt.name) as source,
                 write_errors_raised(),
             ):
-                domains = "AUTO" if has_band_tags else "YES"
+                domains = "AUTO" if in_sidecar else "YES"
                 rasterio.shutil.copy(source, target, driver="COG", **{"COPY_SRC_MDD": domains, **options})
-            _write_sidecar(root, target, with_domains=has_band_tags)
+            _write_sidecar(root, target, with_domains=in_sidecar)
             done.set_result(None)
         except BaseException as error:
             done.set_exception(error)
@@ -96,19 +98,18 @@ def write(vrt: Path, options: Mapping[str, str]) -> Path:
     # Syncing while GDAL compresses makes the last sync short.
     while not wait([done], _SYNC_SECONDS).done:
         with suppress(FileNotFoundError):
-            _sync(target)
+            sync(target)
     done.result()
-    _sync(target)
-    return target
+    # GDAL reports no CRS for a TIFF with control points, wherever they are stored.
+    return ["control points, as a GeoTIFF with a CRS has none"] if _has(root, "GCPList", "GeoTransform", "SRS") else []
 
 
-def _sync(path: Path) -> None:
-    with path.open("r+b") as file:
-        os.fsync(file.fileno())
+def _has(root: Element, *tags: str) -> bool:
+    return all(root.find(tag) is not None for tag in tags)
 
 
 def _write_sidecar(root: Element, target: Path, with_domains: bool) -> None:
-    """Adds to the .aux.xml what the TIFF did not take: unusual metadata domains, and a palette's transparency."""
+    """Adds to the .aux.xml what the TIFF did not take: unusual domains, a palette's transparency, control points."""
 
     def left_out(owner: Element) -> list[Element]:
         domains = [tags for tags in owner.findall("Metadata") if tags.get("domain", "") not in _DOMAINS_ALWAYS_COPIED]
@@ -116,10 +117,13 @@ def _write_sidecar(root: Element, target: Path, with_domains: bool) -> None:
         return (domains if with_domains else []) + palettes
 
     path = target.with_name(f"{target.name}.aux.xml")
-    sidecar = fromstring(path.read_bytes()) if path.exists() else Element("PAMDataset")
+    sidecar = gdal_xml.parse(path.read_bytes()) if path.exists() else Element("PAMDataset")
     sidecar.extend(left_out(root))
+    if _has(root, "GCPList", "GeoTransform") and not _has(root, "SRS"):
+        # The TIFF took the transform. Control points in a sidecar hide that one, so it is repeated.
+        sidecar.extend(child for child in root if child.tag in ("GCPList", "GeoTransform"))
     for band in root.findall("VRTRasterBand"):
         if extras := left_out(band):
             SubElement(sidecar, "PAMRasterBand", band=band.attrib["band"]).extend(extras)
     if len(sidecar):
-        path.write_bytes(tostring(sidecar, encoding="utf-8", xml_declaration=False))
+        path.write_bytes(gdal_xml.text_of(sidecar).encode())

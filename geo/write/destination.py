@@ -13,6 +13,7 @@ from oto_tf.geometry import Box
 from ..errors import DestinationError
 from ..read.access import check_name
 from ..run.job import Job
+from ..run.journal import folder_for
 
 # Lossless imagery takes about this share of its raw size, and overviews add a third.
 _COMPRESSED_SHARE, _OVERVIEW_SHARE = 0.7, 1 / 3
@@ -53,18 +54,39 @@ def check_file(destination: str | os.PathLike[str], overwrite: bool) -> Path:
     return path
 
 
-def check_not_a_source(path: Path, sources: Iterable[str | os.PathLike[str]]) -> None:
-    """Refuses a file that is one of the sources, even through a link, and a folder that holds one."""
-    if not path.exists():
-        return
-    # GDAL names an array of a Zarr store as ZARR:"path":/array.
-    given = [os.fspath(source) for source in sources]
-    names = (name.split('"')[1] if name.startswith('ZARR:"') else name for name in given)
-    files = list(filter(os.path.exists, names))
-    if path.is_dir() and any(Path(file).resolve().is_relative_to(path.resolve()) for file in files):
-        raise DestinationError(f"{path} is the source, or holds it. Choose another destination.")
-    if any(map(path.samefile, files)):
-        raise DestinationError(f"{path} is the source, or part of it. Choose another destination.")
+def check_not_a_source(path: Path, sources: Iterable[str]) -> None:
+    """Refuses a destination whose writing would replace or delete one of these files, even through a link."""
+    if first_replaced([path], sources):
+        what = "holds it" if path.is_dir() else "part of it"
+        raise DestinationError(f"{path} is the source, or {what}. Choose another destination.")
+
+
+def first_replaced(destinations: Iterable[Path], sources: Iterable[str]) -> Path | None:
+    """A destination that would cost one of these files. Its sidecars, work folder and contents count too."""
+    doomed = {
+        identity: path
+        for path in destinations
+        if path.name
+        for each in (path, folder_for(path), *(f"{path}{suffix}" for suffix in _SIDECARS))
+        if (identity := _identity(each))
+    }
+    folders: set[Path] = set()
+    for source in sources if doomed else ():
+        places = {Path(source).parent, Path(os.path.realpath(source)).parent} - folders
+        above = {folder for place in places for folder in (place, *place.parents)} - folders
+        folders |= above
+        for each in (source, *above):
+            if (identity := _identity(each)) in doomed:
+                return doomed[identity]
+    return None
+
+
+def _identity(path: str | Path) -> tuple[int, int] | None:
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 def check_space(job: Job, chunks: list[Box], folder: Path, reused: int) -> None:
@@ -89,8 +111,14 @@ def _share_with_data(job: Job, chunks: list[Box]) -> float:
     return max(filled, 1) / len(probes)
 
 
+def sync(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
 def publish(result: Path, path: Path, overwrite: bool) -> None:
     """Renames the result into place. The old file's sidecars are deleted, or GDAL would apply them to the new one."""
+    sync(result)
     check_file(path, overwrite)
     for suffix in _SIDECARS:
         new, old = (file.with_name(file.name + suffix) for file in (result, path))

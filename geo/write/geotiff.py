@@ -1,6 +1,7 @@
 """The GeoTIFF format. Chunks come back to scratch files in this process, and GDAL copies those to a COG."""
 
 import os
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
@@ -14,7 +15,7 @@ from ..read.raster import Block
 from ..run.job import Job
 from ..run.journal import checksum
 from ..run.plan import Plan
-from . import cog_driver, destination, metadata, premultiplied
+from . import cog_driver, destination, metadata, premultiplied, tiff_tags
 from .scratch import TileFile
 
 _EMPTY = "empty"
@@ -32,10 +33,12 @@ class GeoTiffOutput:
             raise DestinationError(f"The result is a GeoTIFF, so name it .tif, or .zarr for a store. Received: {name}")
         return destination.check_file(name, overwrite)
 
-    def __init__(self, folder: Path, job: Job, plan: Plan, options: Mapping[str, object]) -> None:
+    def __init__(
+        self, folder: Path, job: Job, plan: Plan, layout: metadata.Layout, options: Mapping[str, object]
+    ) -> None:
         self.folder, self.job, self.plan, self.work = folder, job, plan, job.restore
-        self._layout = metadata.describe(job)
-        self._options = cog_driver.creation_options(job.raster, options, self._layout)
+        self._layout, self.not_kept = layout, list(layout.not_kept)
+        self._options = cog_driver.creation_options(job.raster, options, layout.vrt)
         self._blank_row = np.tile(job.footprint.blank, plan.chunk[1]).view("uint8")
 
     def open(self) -> None:
@@ -59,10 +62,14 @@ class GeoTiffOutput:
 
     def publish(self, finished: Mapping[int, str], path: Path, overwrite: bool) -> None:
         boxes = self.plan.merged({index for index, stored in finished.items() if stored != _EMPTY})
-        pixels, mask = self._files[0].path, self._files[1].path if self.job.footprint.has_mask else None
-        vrt = self.folder / "result.vrt"
-        vrt.write_text(metadata.attach(self._layout, pixels, mask, boxes), "utf-8")
-        result = cog_driver.write(vrt, self._options)
+        pixels, *mask = (str(file.path.absolute()) for file in self._files)
+        vrt, tags = metadata.attach(self._layout.vrt, pixels, next(iter(mask), None), boxes), self._layout.tiff_tags
+        metadata.set_tags(vrt, "", tiff_tags.filler_for(tags))
+        # A thread of an interrupted run may still be writing under an earlier name.
+        result = self.folder / f"{uuid.uuid4().hex}.tif"
+        self.not_kept += cog_driver.write(vrt, result, self._options)
+        if tags and not tiff_tags.add(result, tags):
+            self.not_kept.append("EXIF and TIFF tags")
         premultiplied.copy_label(self.job.raster, result)
         destination.publish(result, path, overwrite)
 

@@ -1,8 +1,9 @@
-"""The result's georeferencing and metadata, copied from the source into a VRT."""
+"""The result's georeferencing and metadata, copied from the source. Every format is written from this."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
+from copy import deepcopy
+from dataclasses import dataclass
+from xml.etree.ElementTree import Element, SubElement
 
 import rasterio.shutil
 from affine import Affine
@@ -13,14 +14,20 @@ from oto_tf.geometry import Box
 
 from ..detect.decision import MODEL_TAG
 from ..read.access import no_georeferencing_warning
+from ..read.embedded import embedded_in
+from ..read.prj import crs_of
 from ..read.raster import BITS_TAG
+from ..read.tiff_directory import EXIF, Directory
 from ..run.job import Job
 from ..run.summary import outcomes_of
+from . import gdal_xml
 
 # These describe how the source was stored, or values that restoring changes.
 _STALE_DOMAINS = {"IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "rio_creation_kwds", "rio_overview"}
+_STALE_DOMAINS |= {"xml:VRT"}
 _STALE_KEYS = ("STATISTICS_", "TIFFTAG_MINSAMPLEVALUE", "TIFFTAG_MAXSAMPLEVALUE", "OVR_RESAMPLING_ALG")
-_XMP = "xml:XMP"
+_DOCUMENTS = ("xml:", "json:")
+_EXIF_SIZE = (0xA002, 0xA003)
 _KEPT_IN_DATASET = {"SRS", "GeoTransform", "GCPList", "Metadata", "VRTRasterBand"}
 _KEPT_IN_BAND = {"Description", "NoDataValue", "UnitType", "Offset", "Scale", "ColorInterp", "ColorTable", "Metadata"}
 _KEPT_IN_BAND |= {"CategoryNames", "GDALRasterAttributeTable"}
@@ -28,14 +35,37 @@ _KEPT_IN_BAND |= {"CategoryNames", "GDALRasterAttributeTable"}
 _DECODED_COLOURS = {"YCbCr_Y": "Red", "YCbCr_Cb": "Green", "YCbCr_Cr": "Blue"}
 
 
-def describe(job: Job) -> Element:
-    """The result's VRT, without pixels."""
+@dataclass(frozen=True)
+class Layout:
+    """All of a result but its pixels.
+
+    Attributes:
+        vrt: What GDAL can express, as a VRT without sources.
+        tiff_tags: What it cannot: EXIF, GPS and the other tags that describe a picture.
+        not_kept: What the source holds and no format does, as nouns.
+    """
+
+    vrt: Element
+    tiff_tags: Directory
+    not_kept: list[str]
+
+
+def describe(job: Job, origin_tags: Mapping[str, str]) -> Layout:
+    embedded = embedded_in(job.raster)
+    if job.footprint.box != job.raster.extent and isinstance(exif := embedded.tags.get(EXIF), dict):
+        embedded.tags[EXIF] = {tag: value for tag, value in exif.items() if tag not in _EXIF_SIZE}
+    return Layout(_vrt_of(job, origin_tags), embedded.tags, embedded.others)
+
+
+def _vrt_of(job: Job, origin_tags: Mapping[str, str]) -> Element:
     with job.raster.dataset() as dataset, rasterio.MemoryFile(ext=".vrt") as file:
         with no_georeferencing_warning():
             rasterio.shutil.copy(dataset, file.name, driver="VRT")
-        root = fromstring(bytes(file.getbuffer()).decode(errors="backslashreplace"))
+        root = gdal_xml.parse(bytes(file.getbuffer()))
         domains = [_domains(dataset, number) for number in (0, *dataset.indexes)]
         bits = dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS")
+        if not root.findtext("SRS") and (crs := crs_of(dataset)):
+            SubElement(root, "SRS").text = crs.to_wkt()
 
     _keep(root, _KEPT_IN_DATASET)
     root.attrib = {"rasterYSize": str(job.footprint.box.shape[0]), "rasterXSize": str(job.footprint.box.shape[1])}
@@ -45,29 +75,33 @@ def describe(job: Job) -> Element:
         band.attrib = {"dataType": band.attrib["dataType"].replace("CInt16", "CFloat32"), "band": band.attrib["band"]}
         if job.raster.driver == "NITF" and (colour := band.find("ColorInterp")) is not None:
             colour.text = _DECODED_COLOURS.get(colour.text or "", colour.text)
-    domains[0][""] = _restoration_tags(job) | ({BITS_TAG: bits} if bits else {})
+    domains[0][""] = {**_restoration_tags(job), **origin_tags, **({BITS_TAG: bits} if bits else {})}
     for owner, own_domains in zip((root, *root.findall("VRTRasterBand")), domains, strict=True):
         for domain, tags in own_domains.items():
-            _set_tags(owner, domain, tags)
+            if domain.startswith(_DOCUMENTS):
+                _set_document(owner, domain, tags.get(domain, ""))
+            else:
+                set_tags(owner, domain, tags)
     if job.footprint.box.corner != (0, 0):
         _move_origin(root, *job.footprint.box.corner)
     return root
 
 
-def attach(root: Element, pixels: Path, mask: Path | None, boxes: list[Box], prefix: str = "") -> str:
-    """The VRT's text, which reads `boxes` from the files and is empty elsewhere. `prefix` is their relative folder."""
+def attach(root: Element, pixels: str, mask: str | None, boxes: list[Box], relative: bool = False) -> Element:
+    """A copy of a layout's VRT that reads `boxes` from the files, and is empty elsewhere."""
+    root = deepcopy(root)
     layers = [(band, pixels, band.attrib["band"]) for band in root.findall("VRTRasterBand")]
     if mask is not None:
         layers.append((SubElement(SubElement(root, "MaskBand"), "VRTRasterBand", dataType="Byte"), mask, "1"))
     for band, path, number in layers:
         for box in boxes:
             source = SubElement(band, "SimpleSource")
-            SubElement(source, "SourceFilename", relativeToVRT="1").text = prefix + path.name
+            SubElement(source, "SourceFilename", relativeToVRT=str(int(relative))).text = path
             SubElement(source, "SourceBand").text = number
             place = dict(zip(("yOff", "xOff", "ySize", "xSize"), map(str, (*box.corner, *box.shape)), strict=True))
             SubElement(source, "SrcRect", place)
             SubElement(source, "DstRect", place)
-    return tostring(root, encoding="unicode")
+    return root
 
 
 def _restoration_tags(job: Job) -> dict[str, str]:
@@ -85,12 +119,18 @@ def _restoration_tags(job: Job) -> dict[str, str]:
 def _domains(dataset: DatasetReader, band: int) -> dict[str, dict[str, str]]:
     """The tags that GDAL does not copy by itself, of the dataset (0) or a band."""
     names = [name for name in dataset.tag_namespaces(band) if name not in _STALE_DOMAINS]
-    domains = {name: dataset.tags(band, ns=name) for name in names if not name.startswith(("xml:", "json:"))}
-    if _XMP in names and (packet := dataset.tags(band, ns=_XMP).get(_XMP)):
-        # GDAL joins a key and its value with "=". So the packet passes unparsed, with its own prefixes.
-        key, _, value = packet.partition("=")
-        domains[_XMP] = {key: value}
-    return domains
+    return {name: _tags(dataset, band, name) for name in names}
+
+
+def _tags(dataset: DatasetReader, band: int, domain: str) -> dict[str, str]:
+    """A domain's tags. One that holds a document has it under the domain's own name."""
+    try:
+        tags = dataset.tags(band, ns=domain)
+    except UnicodeDecodeError as error:
+        return {domain: gdal_xml.decode(error.object)} if domain.startswith(_DOCUMENTS) else {}
+    if domain.startswith("json:") and domain not in tags:  # rasterio has split it into a key and a value.
+        return {domain: "".join(f"{key}: {value}" for key, value in tags.items())}
+    return tags
 
 
 def _keep(parent: Element, tags: set[str]) -> None:
@@ -99,13 +139,21 @@ def _keep(parent: Element, tags: set[str]) -> None:
         metadata[:] = [item for item in metadata if not item.get("key", "").startswith(_STALE_KEYS)]
 
 
-def _set_tags(root: Element, domain: str, tags: Mapping[str, str]) -> None:
+def set_tags(root: Element, domain: str, tags: Mapping[str, str]) -> None:
     found = (element for element in root.findall("Metadata") if element.get("domain", "") == domain)
     if (metadata := next(found, None)) is None:
         metadata = SubElement(root, "Metadata", domain=domain)
     metadata[:] = [item for item in metadata if item.get("key") not in tags]
     for key, value in tags.items():
         SubElement(metadata, "MDI", key=key).text = value
+
+
+def _set_document(owner: Element, domain: str, text: str) -> None:
+    if not text:
+        return
+    owner[:] = [child for child in owner if child.get("domain") != domain]
+    # In this format GDAL takes any text as it is, so XML keeps its own prefixes and spacing.
+    SubElement(owner, "Metadata", domain=domain, format="json").text = text
 
 
 def _move_origin(root: Element, top: int, left: int) -> None:

@@ -10,6 +10,7 @@ from oto_tf.geometry import Box
 from ..run.job import Job
 from ..run.plan import Plan
 from .geotiff import GeoTiffOutput
+from .metadata import Layout
 from .zarr import ZarrOutput
 
 
@@ -17,13 +18,15 @@ class Output(Protocol):
     """A result that grows in a work folder. The members are listed in the order in which they are used."""
 
     is_folder: ClassVar[bool]
+    not_kept: list[str]
+    """What the source holds and this format cannot, as nouns for the closing line."""
 
     @staticmethod
     def check_destination(name: str | os.PathLike[str], overwrite: bool) -> Path:
         """The result's path, if this format can be written there."""
 
-    def __init__(self, folder: Path, job: Job, plan: Plan, options: Mapping[str, object]) -> None:
-        """Checks the creation options. It writes nothing."""
+    def __init__(self, folder: Path, job: Job, plan: Plan, layout: Layout, options: Mapping[str, object]) -> None:
+        """Checks the creation options, and writes nothing."""
 
     def open(self) -> None:
         """Creates the files in the work folder, unless an earlier run left them."""

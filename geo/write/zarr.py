@@ -1,10 +1,13 @@
 """The Zarr format. Each chunk is one file, which the worker that restored it writes."""
 
+import itertools
+import json
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
-from xml.etree.ElementTree import Element, tostring
+from xml.etree.ElementTree import Element
 
 import numpy as np
 
@@ -17,7 +20,7 @@ from ..read.access import open_raster
 from ..run.job import Job
 from ..run.journal import checksum
 from ..run.plan import Plan
-from . import destination, metadata
+from . import destination, gdal_xml, metadata
 
 STORE, PIXELS, MASK, FOR_GDAL = "store.zarr", "band_data", "mask", "band_data/gdal.vrt"
 _MARKERS = ("zarr.json", ".zgroup", ".zarray")
@@ -42,10 +45,13 @@ class ZarrOutput:
                 raise DestinationError(f"{path} exists. Use --overwrite (overwrite=True) to replace it.")
         return path
 
-    def __init__(self, folder: Path, job: Job, plan: Plan, options: Mapping[str, object]) -> None:
+    def __init__(
+        self, folder: Path, job: Job, plan: Plan, layout: metadata.Layout, options: Mapping[str, object]
+    ) -> None:
         if options:
             raise ArgumentError(f"Creation options are for a GeoTIFF, not for Zarr. Received: {', '.join(options)}")
-        self.folder, self.job, self.plan, self._layout = folder, job, plan, metadata.describe(job)
+        self.folder, self.job, self.plan, self._layout = folder, job, plan, layout.vrt
+        self.not_kept = [*layout.not_kept, *(["EXIF and TIFF tags in their own form"] if layout.tiff_tags else [])]
         self.root = folder.absolute() / STORE
 
     def open(self) -> None:
@@ -81,16 +87,18 @@ class ZarrOutput:
     def publish(self, finished: Mapping[int, str], path: Path, overwrite: bool) -> None:
         # GDAL's Zarr driver reads no rotation, control points, RPCs, colours or mask, so a VRT provides them.
         # The VRT is in the array's folder, because zarr warns of a stray file in a group's.
-        mask, whole = Path(MASK) if self.job.footprint.has_mask else None, Box.of_shape(self.plan.box.shape)
-        vrt = metadata.attach(self._layout, Path(PIXELS), mask, [whole], prefix="../")
-        (self.root / FOR_GDAL).write_text(vrt, "utf-8")
+        mask, whole = f"../{MASK}" if self.job.footprint.has_mask else None, Box.of_shape(self.plan.box.shape)
+        vrt = metadata.attach(self._layout, f"../{PIXELS}", mask, [whole], relative=True)
+        (self.root / FOR_GDAL).write_bytes(gdal_xml.text_of(vrt).encode())
+        for description in self.root.glob("*/.zarray"):
+            _write_undefined_chunks(description.parent, self.folder / "chunk")
         self.check_destination(path, overwrite)
         if os.path.lexists(path):
             path.rename(self.folder / "replaced")
         self.root.rename(path)
 
     def _checksum(self, index: int) -> str:
-        """The checksum of a chunk's files. Zarr writes none for a chunk that is blank."""
+        """The checksum of a chunk's files. A blank chunk has none until the store is published."""
         row, column = divmod(index, self.plan.grid[1])
         files = self.root / f"{PIXELS}/0/{row}/{column}", self.root / f"{MASK}/{row}/{column}"
         return checksum(file.read_bytes() for file in files if file.exists())
@@ -98,6 +106,26 @@ class ZarrOutput:
 
 def compressors() -> list[Any]:
     return [require("numcodecs", extra="zarr").Blosc("zstd", clevel=1)]
+
+
+def _write_undefined_chunks(array: Path, temporary: Path) -> None:
+    """Writes the chunks of zeros that were left out of an array with no fill value, where a missing one is undefined.
+
+    A fill value of 0 would spare them, but xarray and GDAL take that for nodata.
+    """
+    stored = json.loads((array / ".zarray").read_bytes())
+    if stored["fill_value"] is not None:
+        return
+    zeros: Any = np.zeros(stored["chunks"], stored["dtype"])
+    if stored["compressor"]:
+        zeros = require("numcodecs", extra="zarr").get_codec(stored["compressor"]).encode(zeros)
+    grid = [range(math.ceil(length / side)) for length, side in zip(stored["shape"], stored["chunks"], strict=True)]
+    for index in itertools.product(*grid):
+        file = array / (stored.get("dimension_separator", ".").join(map(str, index)) or "0")
+        if not file.exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            temporary.write_bytes(zeros)
+            temporary.replace(file)
 
 
 def _create(store: Path, job: Job, plan: Plan, layout: Element) -> None:
@@ -108,7 +136,7 @@ def _create(store: Path, job: Job, plan: Plan, layout: Element) -> None:
     from ..read.labels import label
 
     raster, shape = job.raster, plan.box.shape
-    with open_raster(tostring(layout, encoding="unicode")) as dataset:
+    with open_raster(gdal_xml.text_of(layout)) as dataset:
         array = label(dask.array.empty((raster.count, *shape), dtype=raster.dtype, chunks=-1), dataset)
         array.attrs["colorinterp"] = [colour.name for colour in dataset.colorinterp]
         georeferencing: dict[str, Any] = {"_CRS": {"wkt": dataset.crs.to_wkt()}} if dataset.crs else {}

@@ -1,5 +1,9 @@
+import os
+
 import rasterio.shutil
 from scenes import YCBCR, area, scene, write
+
+from oto_tf.geo.read.folders import find_rasters
 
 
 def test_a_folder_passes_over_no_raster_in_silence(oto, tmp_path):
@@ -40,3 +44,12 @@ def test_swapped_folders_cost_no_original(oto, tmp_path):
         assert oto("restore", originals, results, "--overwrite").status == 0
     assert "looks like a source" in oto("restore", results, originals, "--overwrite").err
     assert (originals / "a.tif").read_bytes() == content
+
+
+def test_parts_of_rasters_tables_and_pipes_are_not_sources(tmp_path):
+    for name, driver, options in [("a.mrf", "MRF", {"compress": "JPEG"}), ("b.bil", "EHdr", {}), ("c.img", "ENVI", {})]:
+        write(tmp_path / name, scene(16, 16), driver=driver, **options)
+    for name in ("cameras.xyz", "points.dat"):
+        (tmp_path / name).write_text("1.5 2.25 3\n4.1 5.7 6\n2.2 8.1 9\n")
+    os.mkfifo(tmp_path / "pipe.tif")
+    assert [file.name for file in find_rasters(tmp_path)] == ["a.mrf", "b.bil", "c.img"]

@@ -1,9 +1,12 @@
+import os
+import subprocess
 import threading
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+from runs import OTO, fails
 from scenes import YCBCR, gap, read, scene, write
 
 from oto_tf import geo
@@ -80,3 +83,39 @@ def test_an_interrupt_starts_no_more_files_and_the_rest_can_be_resumed(oto, fold
     assert done < 12
     summary = oto("restore", folder, tmp_path / "out", "--resume").err.splitlines()[-1]
     assert summary == f"24 files: {24 - done} restored, {done} done before."
+
+
+def test_a_result_is_done_only_if_its_tags_say_so(oto, tmp_path):
+    folder, out = tmp_path / "in", tmp_path / "out"
+    folder.mkdir()
+    for name in "abcd":
+        write(folder / f"{name}.tif", scene(16, 16))
+    assert oto("restore", folder, out).status == 0
+    write(folder / "a.tif", scene(16, 16)[::-1])
+    write(out / "b.tif", scene(16, 16))
+    (out / "c.tif").write_bytes((out / "d.tif").read_bytes())
+    said = oto("restore", folder, out, "--resume").err.splitlines()
+    assert ["another source" in said[0], "does not say" in said[1], "another source" in said[2]] == [True] * 3
+    assert "1 done before, 3 failed" in said[3]
+    assert oto("restore", folder, out, "--resume", "--overwrite").err.endswith("3 unchanged, 1 done before.\n")
+    for option in (["--model", "best"], ["--codec", "jpeg:50"], ["--co", "COMPRESS=LZW"]):
+        assert oto("restore", folder, out, "--resume", *option).err.count("other settings") == 4
+
+
+def test_an_unforeseen_error_stops_one_file_and_shows_no_traceback(oto, tmp_path, monkeypatch):
+    sources, restore = [write(tmp_path / f"{name}.tif", scene(16, 16)) for name in "ab"], restoring.restore
+    monkeypatch.setattr(restoring, "restore", lambda a, *b, **c: {}["odd"] if "a.tif" in a else restore(a, *b, **c))
+    result = oto("restore", *sources, tmp_path / "out")
+    assert "Unexpected KeyError: 'odd'" in result.err and "1 unchanged, 1 failed" in result.err
+    fails(oto("restore", sources[0], tmp_path / "one.tif"), "Unexpected KeyError", tmp_path / "one.tif")
+
+
+def test_closed_pipes_stop_no_work(tmp_path):
+    sources = [write(tmp_path / f"{name}.tif", scene(16, 16)) for name in "abc"]
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert subprocess.run([*OTO, "restore", *sources, tmp_path / "out"], stderr=writer).returncode == 0
+    assert len(list((tmp_path / "out").iterdir())) == 3
+    info = subprocess.run([*OTO, "info", sources[0]], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (info.returncode, info.stderr) == (141, b"")

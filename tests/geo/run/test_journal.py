@@ -1,17 +1,20 @@
 import errno
+import json
 import os
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
 import rasterio.shutil
 from runs import OTO, fails, with_setup
-from scenes import YCBCR, gap, read, scene, write
+from scenes import YCBCR, gap, read, scene, vrt, write
 
 from oto_tf import OtoError, geo
 from oto_tf.geo.run import journal
 from oto_tf.geo.write import scratch
+from oto_tf.geo.write.zarr import FOR_GDAL
 
 
 @pytest.fixture
@@ -86,3 +89,58 @@ def test_ctrl_c_then_kill_then_resume(tmp_path):
             assert process.returncode == 130 and said.startswith("Interrupted.") and len(said.splitlines()) == 1
     assert geo.restore(source, out, chunk=48, resume=True).resumed == done
     assert gap(read(out), read(geo.restore(source, tmp_path / "once.tif").destination)) <= 1
+
+
+def interrupt(source, out, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(OtoError, match="No space"):
+        fill_the_disk_after(2, patch)
+        geo.restore(source, out, chunk=32, workers=1)
+
+
+@pytest.mark.parametrize("changed", ["a.tif", "a.tif.aux.xml", "inner.vrt"])
+def test_resuming_names_the_file_that_changed_behind_a_wrapper(changed, tmp_path, monkeypatch):
+    inner = vrt(tmp_path / "inner.vrt", (64, 64), [(write(tmp_path / "a.tif", scene(64, 64)), 0, 0)])
+    source = vrt(tmp_path / "top.vrt", (96, 96), [(inner, 0, 0, (1, 2, 3), (96, 96))])
+    interrupt(source, tmp_path / "out.tif", monkeypatch)
+    with (tmp_path / changed).open("a") as file:
+        file.write("\n")
+    with pytest.raises(OtoError, match=rf"the source has changed since the first run \({changed}\)"):
+        geo.restore(source, tmp_path / "out.tif", resume=True)
+
+
+def test_resuming_survives_a_move_and_finds_the_chunk_size(tmp_path, monkeypatch):
+    (tmp_path / "old").mkdir()
+    source = vrt(tmp_path / "old/in.vrt", (64, 64), [(write(tmp_path / "old/a.tif", scene(64, 64)), 0, 0)])
+    interrupt(source, tmp_path / "old/out.tif", monkeypatch)
+    new = (tmp_path / "old").rename(tmp_path / "new")
+    assert geo.restore(new / "in.vrt", new / "out.tif", resume=True).resumed == 2
+
+
+def test_chunks_of_another_revision_are_redone(tmp_path, monkeypatch):
+    source, out = write(tmp_path / "in.tif", scene(64, 64), **YCBCR), tmp_path / "out.tif"
+    interrupt(source, out, monkeypatch)
+    state = journal.earlier_state(journal.folder_for(out))
+    state["revision"][0]["weights"] = "older"
+    (journal.folder_for(out) / "state.json").write_text(json.dumps(state))
+    report = geo.restore(source, out, resume=True)
+    assert report.resumed == 0 and report.note.endswith("a different revision of the weights.")
+
+
+@pytest.mark.parametrize(
+    ("name", "step"), [("out.tif", "cog_driver._write_sidecar"), ("out.zarr", "zarr.gdal_xml.text_of")]
+)
+def test_a_kill_during_the_final_write_leaves_no_result_and_resumes(name, step, tmp_path):
+    source, out = write(tmp_path / "in.tif", scene(64, 64)), tmp_path / name
+    script = f"""
+import os, pathlib, sys
+from oto_tf import geo
+from oto_tf.geo.write import cog_driver, zarr
+step, journal = {step}, pathlib.Path(sys.argv[3])
+{step} = lambda *args, **more: os.kill(os.getpid(), 9) if journal.exists() else step(*args, **more)
+geo.restore(*sys.argv[1:3], chunk=32)
+"""
+    killed = subprocess.run([sys.executable, "-c", script, source, out, journal.folder_for(out) / "journal"])
+    assert killed.returncode == -signal.SIGKILL and not out.exists()
+    report = geo.restore(source, out, resume=True)
+    assert (report.resumed, report.pixels) == (4, 0) and not list(tmp_path.glob(".*"))
+    assert gap(read(out / FOR_GDAL if out.is_dir() else out), read(source)) == 0

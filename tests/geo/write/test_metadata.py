@@ -6,7 +6,9 @@ from PIL import Image, ImageCms
 from rasterio.control import GroundControlPoint
 from rasterio.rpc import RPC
 from runs import restored
-from scenes import CRS, YCBCR, scene, write
+from scenes import CRS, YCBCR, area, scene, write
+
+from oto_tf import geo
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
@@ -59,3 +61,54 @@ def test_gcps_and_the_icc_profile_survive(tmp_path):
         assert result.crs is None and result.transform.is_identity
     with Image.open(restored(tmp_path / "photo.jpg", creation_options={"COMPRESS": "LZW"})) as picture:
         assert picture.info["icc_profile"] == profile
+
+
+def with_sidecar(path, content):
+    Image.fromarray(scene(16, 16)).save(path)
+    path.with_name(f"{path.name}.aux.xml").write_bytes(b"<PAMDataset>" + content + b"</PAMDataset>")
+    return path
+
+
+@pytest.mark.parametrize(
+    "band", [b"", b'<PAMRasterBand band="1"><Metadata><MDI key="A">1</MDI></Metadata></PAMRasterBand>']
+)
+def test_documents_and_line_ends_survive(band, tmp_path):
+    content = (
+        b'<Metadata><MDI key="NOTE">one\r\ntwo</MDI></Metadata>'
+        b'<Metadata domain="xml:ESRI" format="xml"><own:Lineage>survey</own:Lineage></Metadata>'
+        b'<Metadata domain="json:OWN" format="json">{"a": 1}</Metadata>'
+    )
+    source = with_sidecar(tmp_path / "in.png", content + band)
+    with rasterio.open(source) as before, rasterio.open(restored(source)) as after:
+        assert after.tags()["NOTE"] == "one\r\ntwo"
+        for domain in ("xml:ESRI", "json:OWN"):
+            assert after.tags(ns=domain) == before.tags(ns=domain) != {}
+
+
+def test_text_that_is_not_utf8_is_read_as_latin_1(tmp_path):
+    Image.fromarray(scene(16, 16)).save(tmp_path / "in.jpg", xmp=b"<owner>B\xfcro</owner>", quality=100)
+    with rasterio.open(restored(tmp_path / "in.jpg")) as result:
+        assert result.tags(ns="xml:XMP") == {"xml:XMP": "<owner>Büro</owner>"}
+    band = b'<PAMRasterBand band="2"><Description>Gr\xfcn</Description></PAMRasterBand>'
+    with rasterio.open(restored(with_sidecar(tmp_path / "in.png", band))) as result:
+        assert result.descriptions[1] == "Grün"
+
+
+def test_control_points_beside_a_transform_are_kept_or_named(tmp_path):
+    place = b"<GeoTransform>5, 1, 0, 9, 0, -1</GeoTransform>"
+    place += b'<GCPList Projection="EPSG:4326"><GCP Id="1" Pixel="1" Line="2" X="3" Y="4"/></GCPList>'
+    with rasterio.open(restored(with_sidecar(tmp_path / "in.png", place))) as result:
+        assert (result.transform.c, result.gcps[0][0].y, result.gcps[1]) == (5, 4, "EPSG:4326")
+    source = with_sidecar(tmp_path / "in.png", b"<SRS>EPSG:32611</SRS>" + place)
+    assert "Not kept: control points" in geo.restore(source, tmp_path / "both.tif").note
+    with rasterio.open(tmp_path / "both.tif") as result:
+        assert (result.transform.c, result.crs) == (5, CRS)
+
+
+def test_a_prj_beside_a_world_file_gives_the_crs(tmp_path):
+    Image.fromarray(scene(16, 16)).save(source := tmp_path / "sheet.png")
+    (tmp_path / "sheet.pgw").write_text("0.5\n0\n0\n-0.5\n400000.25\n4099999.75\n")
+    (tmp_path / "sheet.prj").write_text(rasterio.CRS.from_string(CRS).to_wkt(version="WKT1_ESRI"))
+    with rasterio.open(restored(source, aoi=area([(0, 0), (8, 0), (8, 8), (0, 8)]).to_crs(4326))) as result:
+        assert (result.crs.to_epsg(), result.shape) == (32611, (8, 8))
+    assert geo.open(source).rio.crs == CRS

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import rasterio
 import xarray
+import zarr
 from rasterio.control import GroundControlPoint
 from rasterio.rpc import RPC
 from scenes import CRS, TRANSFORM, YCBCR, area, gap, read, scene, write
@@ -12,6 +13,7 @@ from oto_tf.geo.run import journal
 from oto_tf.geo.run.chunking import plan_for
 from oto_tf.geo.run.job import prepare
 from oto_tf.geo.run.source import RestoredSource
+from oto_tf.geo.write.metadata import describe
 from oto_tf.geo.write.zarr import FOR_GDAL, STORE, ZarrOutput
 
 POINTS = [GroundControlPoint(row, column, 10 + column, 50 - row) for row, column in ((0, 0), (0, 9), (9, 0))]
@@ -138,5 +140,18 @@ def test_only_a_store_is_replaced_and_only_when_asked(oto, ortho, tmp_path):
 def test_a_worker_that_cannot_see_the_store_writes_nothing(ortho, tmp_path):
     job = prepare(ortho)
     with pytest.raises(oto_tf.OtoError, match="cannot see"):
-        ZarrOutput(tmp_path / "elsewhere", job, plan_for(job), {}).work(job.footprint.box)
+        ZarrOutput(tmp_path / "elsewhere", job, plan_for(job), describe(job, {}), {}).work(job.footprint.box)
     assert not (tmp_path / "elsewhere").exists()
+
+
+def test_no_chunk_is_undefined(tmp_path):
+    pixels = scene(64, 64)
+    pixels[:16] = 0
+    source = write(tmp_path / "in.tif", pixels)
+    store = geo.restore(source, tmp_path / "out.zarr", chunk=16, aoi=area([(0, 0), (64, 0), (0, 64)])).destination
+    arrays = dict(zarr.open_group(store, mode="r").arrays())
+    assert {"band_data", "mask", "spatial_ref"} <= set(arrays)
+    for array in arrays.values():
+        assert array.metadata.fill_value is not None or array.nchunks_initialized == array.nchunks
+    assert not arrays["mask"][48:, 48:].any()
+    np.testing.assert_array_equal(arrays["band_data"], pixels.transpose(2, 0, 1) * (arrays["mask"][:] > 0))
