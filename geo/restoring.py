@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import rasterio
+
 from oto_tf.codecs import Codec
 from oto_tf.geometry import Box
 from oto_tf.inference.models import ModelLike
@@ -26,7 +28,7 @@ from .run.scheduling import run_chunks
 from .run.summary import Outcome, note_on, outcomes_of, summarise
 from .write import metadata
 from .write.destination import check_not_a_source
-from .write.output import format_of
+from .write.output import Output, format_of
 
 
 @dataclass(frozen=True)
@@ -103,39 +105,57 @@ def restore(
     output_format = format_of(destination)
     check_not_a_source(Path(destination), _inputs(source, aoi, model))
     path = output_format.check_destination(destination, overwrite)
-    try:
-        job = prepare(source, model, codec, aoi)
-        plan = chunking.plan_for(job, chunk)
-        versions, options = source_versions(job.source, job.footprint), creation_options or {}
-        with journal.locked(path) as folder, _explain_failure(path, folder, job):
-            if resume and chunk is None and journal.has_chunks(folder):
-                plan = _with_earlier_chunks(plan, journal.earlier_state(folder))
-            layout = metadata.describe(job, origin_tags(job.source, job.footprint, versions, options))
-            output = output_format(folder, job, plan, layout, options)
-            record = journal.Journal(folder, fingerprint(job, plan, versions), resume)
-            output.open()
-            record.recover(output.is_intact)
-            chunks = chunking.chunks_with_data(job, plan)
-            left = [box for box in chunks if plan.index(box) not in record.finished]
-            output.check_space(chunks, left)
-            resumed, pixels = len(record.finished), sum(box.area for box in left)
-            with closing(ProgressBar(path.name, pixels, enabled=progress)) as bar:
+    # Each use of GDAL would set up an environment of its own, at a cost that counts for a small file.
+    with rasterio.Env():
+        try:
+            job = prepare(source, model, codec, aoi)
+        except BaseException:
+            handles.forget_all()
+            raise
+        try:
+            plan = chunking.plan_for(job, chunk)
+            versions, options = source_versions(job.source, job.footprint), creation_options or {}
+            with journal.locked(path) as folder, _explain_failure(path, folder, job):
+                if resume and chunk is None and journal.has_chunks(folder):
+                    plan = _with_earlier_chunks(plan, journal.earlier_state(folder))
+                layout = metadata.describe(job, origin_tags(job.source, job.footprint, versions, options))
+                output = output_format(folder, job, plan, layout, options)
+                record = journal.Journal(folder, fingerprint(job, plan, versions), resume)
+                left = _open(output, record, job, plan)
+                resumed, pixels = len(record.finished), sum(box.area for box in left)
+                note = " ".join(filter(None, (record.note, note_on(job.raster, output.not_kept))))
+                with closing(ProgressBar(path.name, pixels, enabled=progress)) as bar:
 
-                def consume(box: Box, result: Any) -> None:
-                    record.add(plan.index(box), output.store(box, result))
-                    bar.advance(box.area)
+                    def consume(box: Box, result: Any) -> None:
+                        record.add(plan.index(box), output.store(box, result))
+                        bar.advance(box.area)
 
-                with handles.cache_of(max(file.cache_for(plan.chunk[0]) for file in job.files)):
-                    run_chunks(job.models, left, output.work, consume, bar.start, workers, scheduler)
-                handles.forget_all()
-                bar.finishing()
-                output.publish(record.finished, path, overwrite)
-            journal.discard(folder)
-        seconds = time.perf_counter() - bar.started
-        note = " ".join(filter(None, (record.note, note_on(job.raster, output.not_kept))))
-        return Report(job.raster.label, path, outcomes_of(job), pixels, resumed, note, seconds)
-    finally:
+                    with handles.cache_of(max(file.cache_for(plan.chunk[0]) for file in job.files)):
+                        run_chunks(job.models, left, output.work, consume, bar.start, workers, scheduler)
+                    _close_sources(job)
+                    bar.finishing()
+                    output.publish(record.finished, path, overwrite)
+                journal.discard(folder)
+        finally:
+            _close_sources(job)
+    return Report(job.raster.label, path, outcomes_of(job), pixels, resumed, note, time.perf_counter() - bar.started)
+
+
+def _open(output: Output, record: journal.Journal, job: Job, plan: Plan) -> list[Box]:
+    """Opens the output with what an earlier run finished, and returns the chunks that are left."""
+    output.open()
+    record.recover(output.is_intact)
+    chunks = chunking.chunks_with_data(job, plan)
+    left = [box for box in chunks if plan.index(box) not in record.finished]
+    output.check_space(chunks, left)
+    return left
+
+
+def _close_sources(job: Job) -> None:
+    if job.raster.is_mosaic:
         handles.forget_all()
+    else:  # Other threads may be restoring other files, which they would have to open again.
+        handles.forget(job.raster.name)
 
 
 def _inputs(source: str | os.PathLike[str], *others: object) -> Iterator[str]:
@@ -166,7 +186,7 @@ def _explain_failure(path: Path, folder: Path, job: Job) -> Iterator[None]:
     except BaseException as error:
         # Repairing a damaged local file changes its fingerprint, so its chunks could never be resumed.
         damaged = isinstance(error, SourceError) and not any(is_virtual(region.name) for region in job.decisions)
-        journal.discard(folder, keep_chunks=not damaged or job.raster.driver == "VRT")
+        journal.discard(folder, keep_chunks=not damaged or job.raster.is_mosaic)
         if journal.has_chunks(folder) and not isinstance(error, journal.ResumeError):
             error.add_note(f"Finished chunks are kept in {folder}: run again with --resume, or delete it.")
         raise

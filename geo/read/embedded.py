@@ -9,7 +9,8 @@ from typing import BinaryIO
 
 from PIL import Image
 
-from .access import is_virtual, open_bytes
+from .access import is_virtual, open_bytes, stored_file
+from .prj import has_unusable_prj
 from .raster import Raster
 from .tiff_directory import ASCII, BYTE, SHORT, Directory, Field, Tiff
 
@@ -40,10 +41,12 @@ class Embedded:
 
 def embedded_in(raster: Raster) -> Embedded:
     found = Embedded()
-    if raster.driver not in _READERS:
-        return found
     with raster.dataset() as dataset:
-        name = raster.name if raster.stamp or not dataset.files else dataset.files[0]
+        if has_unusable_prj(dataset):
+            found.others.append("the .prj, which holds no WKT")
+        if raster.driver not in _READERS:
+            return found
+        name = stored_file(dataset)
         offset = int(dataset.get_tag_item("IFD_OFFSET", "TIFF", bidx=1) or 0) if raster.driver == "GTiff" else 0
     try:
         with suppress(FileNotFoundError), open_bytes(name) as file:
@@ -70,14 +73,14 @@ def _from_tiff(found: Embedded, file: BinaryIO, offset: int = 0) -> None:
     if _PHOTOSHOP_LAYERS in tags:
         found.others.append("Photoshop layers")
     for tag, value in tags.items():
-        if isinstance(value, Field) and value.data is not None:
-            number = int.from_bytes(value.data, "little")
+        if isinstance(value, Field) and (data := value.data) is not None:
+            number = int.from_bytes(data, "little")
             if not value.length or (tag in _HIGHEST and not 1 <= number <= _HIGHEST[tag]):
                 continue
             if tag in _HIGHEST:
                 value = Field(SHORT, 1, number.to_bytes(2, "little"))
-            elif value.kind == ASCII and not value.data.endswith(b"\0"):
-                value = Field(ASCII, value.length + 1, value.data + b"\0")
+            elif value.kind == ASCII and not data.endswith(b"\0"):
+                value = Field(ASCII, value.length + 1, data + b"\0")
         if tag not in _NOT_COPIED:
             found.tags.setdefault(tag, value)
 

@@ -6,26 +6,26 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
-
-from rasterio.io import DatasetReader
+from xml.etree.ElementTree import ParseError
 
 from ..errors import SourceError
-from .access import gdal_name, open_bytes, open_raster
+from . import tile_lists
+from .access import gdal_name, is_remote, is_virtual, open_bytes, open_raster
+from .raster import Raster
 
 # os.path is several times faster than pathlib, which counts in a mosaic.
 # ruff: noqa: PTH100, PTH113, PTH118, PTH120, PTH122
 
-_REMOTE = re.compile(r"/vsi(curl|s3|gs|az|adls|oss|swift|hdfs|webhdfs|mem)|(https?|ftp)://")
 # TIFF, JPEG, PNG and JPEG 2000 refer to no other file. They are not opened, since a mosaic may have a million.
 _PICTURE_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"\xff\xd8\xff", b"\x89PNG", b"\0\0\0\x0cjP", b"\xff\x4f")
 _PICTURE_SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".jp2")
 _AFTER_NAME = (".aux.xml", ".aux", ".msk", ".ovr", "-wal")
 _AFTER_STEM = (".aux", ".imd", ".prj", ".rpb", ".rrd", ".tab", ".wld", "_rpc.txt")
 _MRF_PARTS = (".idx", ".pjg", ".ppg", ".pjp", ".ptf", ".pzp", ".pzs", ".til", ".lrc", ".pq3")
-# GDAL's own list leaves out what these formats name in their XML: subdatasets, masks, indexes and data files.
-_XML_DRIVERS = ("VRT", "GTI", "MRF", "KMLSUPEROVERLAY")
+# GDAL's own list leaves out what these formats name in their XML: subdatasets, masks, grids and data files.
+_XML_DRIVERS = ("VRT", "MRF")
 _XML_REFERENCE = re.compile(
-    r"<(?:SourceFilename|\w*Dataset|DataFile|IndexFile|DEMPath|href|\w+(?= (?:key|name)=\"\w*(?:_dataset\"|_filename)))"
+    r'<(?:SourceFilename|SourceDataset|DataFile|IndexFile|DEMPath|\w+(?= key="[XY]_DATASET"| name="\w+_filename))'
     r"(?P<attributes>\s[^>]*)?>\s*(?P<name>[^<\s][^<]*?)\s*</",
     re.IGNORECASE,
 )
@@ -56,36 +56,31 @@ def files_named(name: str, folder: str = "") -> list[str]:
 
     Each driver has a syntax of its own, so every piece between separators is tried, relative to `folder`.
     """
-    if is_remote(name):
-        return [name] if name.startswith("/vsi") else []
-    if os.path.isfile(path := os.path.join(folder, name)):
-        return [os.path.abspath(path)]
     if name.lstrip().startswith("<"):
         return []
+    if os.path.isfile(path := os.path.join(folder, name)):
+        return [os.path.abspath(path)]
+    if is_remote(name) or name.startswith("/vsimem/"):
+        return [name] if is_virtual(name) else []
     pieces = re.split(r'/vsi\w+[/?]|vrt://|["{}]', name)
     pieces += [part for piece in pieces for part in (*piece.split(":", 1), *re.split("[:,?&=]", piece))]
     paths = (path for piece in pieces if piece for path in (Path(folder, piece), *Path(folder, piece).parents))
     return list(dict.fromkeys(os.path.abspath(path) for path in paths if os.path.isfile(path)))
 
 
-def is_remote(name: str) -> bool:
-    """Whether a name leads off the local disk. A member of a local archive does not."""
-    return bool(_REMOTE.search(name)) and not name.lstrip().startswith("<")
-
-
 def references(name: str) -> list[str]:
     """The names that a raster refers to directly; none if it cannot be opened."""
     found: list[str] = []
-    with suppress(SourceError, OSError, UnicodeError), open_raster(name) as dataset:
+    with suppress(SourceError, OSError, UnicodeError, KeyError, ParseError), open_raster(name) as dataset:
+        found += dataset.files
         if dataset.driver in _XML_DRIVERS:
             found += _in_xml(_xml_of(name), name)
-        if dataset.driver == "GTI":
-            found += _tiles(dataset, found[0] if found else name.removeprefix("GTI:"))
+        if dataset.driver in ("GTI", "KMLSUPEROVERLAY"):
+            found += _tiles(Raster.open(name))
         if dataset.driver == "MRF":
             found += [os.path.splitext(dataset.files[0])[0] + suffix for suffix in _MRF_PARTS]
         if dataset.driver == "Zarr" and not is_remote(name):
             found += [str(file) for file in Path(dataset.files[0]).parent.rglob("*") if file.is_file()]
-        found += dataset.files
     return [os.path.abspath(each) if os.path.isfile(each) else gdal_name(each) for each in dict.fromkeys(found)]
 
 
@@ -93,7 +88,7 @@ def _is_leaf(name: str) -> bool:
     """Whether a name surely refers to nothing but its sidecars."""
     if name.lower().endswith((*_AFTER_NAME, *_AFTER_STEM, ".hdr")):
         return True
-    if name.startswith("/vsi") and is_remote(name):
+    if is_virtual(name) and is_remote(name):
         return name.partition("?")[0].lower().endswith(_PICTURE_SUFFIXES)
     with suppress(OSError):
         if os.path.isfile(name):
@@ -103,7 +98,7 @@ def _is_leaf(name: str) -> bool:
 
 
 def _sidecars(file: str) -> Iterator[str]:
-    if is_remote(file):
+    if is_virtual(file):
         return
     stem, suffix = os.path.splitext(file)
     world_files = f"{suffix[:2]}{suffix[-1:]}w", f"{suffix}w"
@@ -117,7 +112,7 @@ def _xml_of(name: str) -> str:
     """The XML in a name or in its file; empty if there is none."""
     if name.lstrip().startswith("<"):
         return name
-    with suppress(SourceError, OSError), open_bytes(name.removeprefix("GTI:")) as file:
+    with suppress(SourceError, OSError), open_bytes(name) as file:
         if (start := file.read(256)).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
             return (start + file.read()).decode(errors="replace")
     return ""
@@ -133,23 +128,13 @@ def _resolved(name: str, wrapper: str) -> list[str]:
     """A name that a wrapper holds. GDAL looks beside the wrapper, following a link, and then in the working folder."""
     if is_remote(name) or not wrapper or wrapper.lstrip().startswith("<"):
         return [name]
-    wrapper = wrapper.removeprefix("GTI:")
-    if wrapper.startswith("/vsi"):
+    if is_virtual(wrapper):
         return [os.path.join(os.path.dirname(wrapper), name)]
     beside = (files_named(name, os.path.dirname(each)) for each in (os.path.realpath(wrapper), wrapper))
     return next(filter(None, beside), [name])
 
 
-def _tiles(dataset: DatasetReader, index: str) -> Iterator[str]:
-    """The tiles that a GTI's vector index lists."""
-    import pyogrio.raw
-
-    named = re.findall(r"<LocationField>\s*([^<\s]+)", _xml_of(dataset.name))
-    # pyogrio has a GDAL of its own, which may lack the driver.
-    with suppress(RuntimeError):
-        for layer, _ in pyogrio.list_layers(index):
-            tags = pyogrio.read_info(index, layer=layer)["layer_metadata"] or {}
-            field = next(iter(named), tags.get("LOCATION_FIELD", "location"))
-            for column in pyogrio.raw.read(index, layer=layer, columns=[field], read_geometry=False)[3]:
-                for tile in filter(None, column):
-                    yield from _resolved(tile, dataset.name)
+def _tiles(raster: Raster) -> list[str]:
+    if raster.driver != "GTI":
+        return [region.name for region in tile_lists.of_overlay(raster)]
+    return [tile_lists.index_of(raster)[0], *(region.name for region in tile_lists.of_tile_index(raster))]

@@ -27,7 +27,7 @@ class _Handle:
     dataset: DatasetReader | None = None
 
 
-_handles: OrderedDict[Hashable, _Handle] = OrderedDict()
+_handles: OrderedDict[tuple[str, Hashable, bool, Options], _Handle] = OrderedDict()
 _cache_needs: list[int] = []
 _own_cache_size: list[int] = []
 _lock = threading.Lock()
@@ -72,6 +72,13 @@ def forget_all() -> None:
     """Closes every file that is not being read, and frees its cached blocks."""
     with _lock:
         _handles.clear()
+
+
+def forget(name: str) -> None:
+    """As `forget_all`, for one file."""
+    with _lock:
+        for key in [key for key in _handles if key[0] == name]:
+            del _handles[key]
 
 
 @contextmanager

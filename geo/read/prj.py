@@ -7,19 +7,31 @@ from rasterio.crs import CRS
 from rasterio.io import DatasetReader
 
 from ..errors import SourceError
-from .access import open_bytes
+from ..redaction import public_name
+from .access import open_bytes, stored_file
 
 _LONGEST = 2**16
 
 
 def crs_of(dataset: DatasetReader) -> CRS | None:
     """A dataset's own CRS, or else that of its .prj, if it has a transform for that to apply to."""
-    if dataset.crs or dataset.transform.is_identity or not dataset.files or "?" in dataset.files[0]:
-        return dataset.crs
-    stem = os.path.splitext(dataset.files[0])[0]  # noqa: PTH122 - it may be a URL
-    for name in (f"{stem}.prj", f"{stem}.PRJ"):
-        with suppress(SourceError, OSError, ValueError), open_bytes(name) as file:
-            crs = CRS.from_wkt(file.read(_LONGEST).removeprefix(b"\xef\xbb\xbf").decode("latin-1").strip())
+    if (text := _prj_of(dataset)) is not None:
+        with suppress(ValueError):
+            crs = CRS.from_wkt(text)
             # ESRI's dialect has no codes, and other programs know a CRS best by its code.
             return CRS.from_epsg(code) if (code := crs.to_epsg(confidence_threshold=100)) else crs
+    return dataset.crs
+
+
+def has_unusable_prj(dataset: DatasetReader) -> bool:
+    return _prj_of(dataset) is not None and not crs_of(dataset)
+
+
+def _prj_of(dataset: DatasetReader) -> str | None:
+    if dataset.crs or dataset.transform.is_identity or public_name(file := stored_file(dataset)) != file:
+        return None
+    stem = os.path.splitext(file)[0]  # noqa: PTH122 - it may be a URL
+    for name in (f"{stem}.prj", f"{stem}.PRJ"):
+        with suppress(SourceError, OSError), open_bytes(name) as prj:
+            return prj.read(_LONGEST).decode("utf-8-sig", "backslashreplace").strip()
     return None

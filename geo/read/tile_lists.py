@@ -29,7 +29,7 @@ def of_tile_index(raster: Raster) -> list[Region]:
     from pyogrio.errors import DataLayerError, DataSourceError
 
     try:
-        index, given = _index_of(raster)
+        index, given = index_of(raster)
         layer = given.get("LAYER") or given.get("INDEXLAYER")
         given = _plain_keys(pyogrio.read_info(index, layer=layer)["layer_metadata"] or {}) | given
         tiles = pyogrio.read_dataframe(index, layer=layer, where=given.get("FILTER"), fid_as_index=True).sort_index()
@@ -118,7 +118,7 @@ def _plain_keys(settings: dict[str, str]) -> dict[str, str]:
     return {key.upper().replace("_", ""): value for key, value in settings.items()}
 
 
-def _index_of(raster: Raster) -> tuple[str, dict[str, str]]:
+def index_of(raster: Raster) -> tuple[str, dict[str, str]]:
     """The vector file of a GTI, and the settings that override those in its layer."""
     name, given = raster.name.removeprefix("GTI:"), _plain_keys(dict(raster.options))
     if name.startswith("<"):

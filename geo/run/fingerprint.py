@@ -12,9 +12,10 @@ import rasterio
 from oto_tf.inference.models import Model
 from oto_tf.weights import pretrained_names
 
+from ...geometry import Box
 from ..errors import SourceError
-from ..read.access import open_bytes, settings
-from ..read.files_behind import files_behind, is_remote
+from ..read.access import is_remote, is_virtual, open_bytes, settings
+from ..read.files_behind import files_behind
 from ..read.gdal_hooks import http_headers
 from ..redaction import public_name
 from .footprint import Footprint
@@ -33,7 +34,7 @@ def source_versions(source: RestoredSource, footprint: Footprint) -> dict[str, A
     Names are relative, so that the files can be moved together, and hold no secret.
     """
     raster = source.raster
-    needed = {region.name for region in source.regions_in(footprint.box) if footprint.touches(region.box)}
+    needed = {region.name for region in source.regions if _shows(region.box, footprint)}
     files = files_behind(raster.name, without={region.name for region in source.regions} - needed)
     # Behind a warped VRT nothing tells which files an area needs, and asking a server for all could take hours.
     unplaced = {file for file in files[1:] if is_remote(file) and file not in needed} if footprint.area else set()
@@ -73,6 +74,10 @@ def fingerprint(job: Job, plan: Plan, versions: Mapping[str, Any]) -> dict[str, 
     }
 
 
+def _shows(box: Box, footprint: Footprint) -> bool:
+    return footprint.area is None or bool((box & footprint.box).area and footprint.touches(box))
+
+
 def _name_of(model: Model) -> str:
     """A pretrained model stays the same choice when its weights are updated."""
     return model.card.name if model.card.name in pretrained_names() else f"{model.card.name} {model.digest}"
@@ -95,11 +100,12 @@ def _digest(value: object) -> str:
 
 def _version(name: str) -> dict[str, Any] | None:
     """A file's size, its time stamp or ETag, and a hash of its ends. None if it cannot be read."""
-    with suppress(SourceError, OSError), settings(), open_bytes(name) as file:
+    with suppress(SourceError, OSError), open_bytes(name) as file:
         head, size = file.read(_SAMPLE), file.seek(0, os.SEEK_END)
         file.seek(max(size - _SAMPLE, len(head)))
-        if is_remote(name):
-            headers = http_headers(name)
+        if is_virtual(name):
+            with settings():
+                headers = http_headers(name)
             modified: object = headers.get("etag") or headers.get("last-modified")
         else:
             modified = os.fstat(file.fileno()).st_mtime_ns

@@ -24,7 +24,7 @@ _ONLY_8_BITS = ("JPEG", "WEBP")
 _DOMAINS_ALWAYS_COPIED = ("", "RPC", "IMD", "IMAGERY", "COLOR_PROFILE", "xml:XMP")
 _CACHE = 64 * 2**20
 _SYNC_SECONDS = 0.1
-_QUICK_PIXELS = 2**20
+_QUICK_PIXELS, _SMALL_TILE = 2**20, 256
 # GDAL would compress the overviews in its temporary file only to decompress them again, which doubles the time.
 _WRITING = {"COG_TMP_COMPRESSION": "NONE", "GTIFF_DIRECT_IO": "YES"}
 
@@ -37,6 +37,9 @@ def creation_options(raster: Raster, wanted: Mapping[str, object], layout: Eleme
         if given.get(key, "").upper() in _ONLY_8_BITS and raster.dtype != "uint8":
             raise DestinationError(f"{key}={given[key]} holds 8-bit pixels only. Received: {raster.dtype}")
     options = {"COMPRESS": compress, "BIGTIFF": "IF_SAFER", "NUM_THREADS": "ALL_CPUS"}
+    if max(int(layout.attrib[side]) for side in ("rasterXSize", "rasterYSize")) <= _SMALL_TILE:
+        # The usual tile of 512 px would be mostly padding, which takes as long to compress as pixels.
+        options |= {"BLOCKSIZE": str(_SMALL_TILE), "NUM_THREADS": "1"}
     if "RESAMPLING" not in given:
         options["OVERVIEW_RESAMPLING"] = "NEAREST" if palette else "AVERAGE"
     if compress == "ZSTD":
@@ -62,8 +65,8 @@ def _try(options: Mapping[str, str], layout: Element) -> None:
         raise DestinationError(f"The creation options cannot be used: {faults[0]}")
 
 
-def write(root: Element, target: Path, options: Mapping[str, str]) -> list[str]:
-    """Copies a VRT to a new COG, with an .aux.xml if it needs one. Returns what neither can hold, as nouns.
+def write(root: Element, target: Path, options: Mapping[str, str]) -> None:
+    """Copies a VRT to a new COG, with an .aux.xml if it needs one.
 
     Raises:
         OSError: A write failed.
@@ -100,6 +103,10 @@ def write(root: Element, target: Path, options: Mapping[str, str]) -> list[str]:
         with suppress(FileNotFoundError):
             sync(target)
     done.result()
+
+
+def not_kept(root: Element) -> list[str]:
+    """What a VRT holds and neither a COG nor its sidecar can, as nouns."""
     # GDAL reports no CRS for a TIFF with control points, wherever they are stored.
     return ["control points, as a GeoTIFF with a CRS has none"] if _has(root, "GCPList", "GeoTransform", "SRS") else []
 

@@ -67,7 +67,7 @@ def first_replaced(destinations: Iterable[Path], sources: Iterable[str]) -> Path
         identity: path
         for path in destinations
         if path.name
-        for each in (path, folder_for(path), *(f"{path}{suffix}" for suffix in _SIDECARS))
+        for each in (path, folder_for(path), *(Path(f"{path}{suffix}") for suffix in _SIDECARS))
         if (identity := _identity(each))
     }
     folders: set[Path] = set()
@@ -75,15 +75,15 @@ def first_replaced(destinations: Iterable[Path], sources: Iterable[str]) -> Path
         places = {Path(source).parent, Path(os.path.realpath(source)).parent} - folders
         above = {folder for place in places for folder in (place, *place.parents)} - folders
         folders |= above
-        for each in (source, *above):
-            if (identity := _identity(each)) in doomed:
+        for each in (Path(source), *above):
+            if (identity := _identity(each)) and identity in doomed:
                 return doomed[identity]
     return None
 
 
-def _identity(path: str | Path) -> tuple[int, int] | None:
+def _identity(path: Path) -> tuple[int, int] | None:
     try:
-        status = Path(path).stat()
+        status = path.stat()
     except OSError:
         return None
     return status.st_dev, status.st_ino

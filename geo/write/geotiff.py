@@ -37,7 +37,7 @@ class GeoTiffOutput:
         self, folder: Path, job: Job, plan: Plan, layout: metadata.Layout, options: Mapping[str, object]
     ) -> None:
         self.folder, self.job, self.plan, self.work = folder, job, plan, job.restore
-        self._layout, self.not_kept = layout, list(layout.not_kept)
+        self._layout, self.not_kept = layout, [*layout.not_kept, *cog_driver.not_kept(layout.vrt)]
         self._options = cog_driver.creation_options(job.raster, options, layout.vrt)
         self._blank_row = np.tile(job.footprint.blank, plan.chunk[1]).view("uint8")
 
@@ -67,9 +67,9 @@ class GeoTiffOutput:
         metadata.set_tags(vrt, "", tiff_tags.filler_for(tags))
         # A thread of an interrupted run may still be writing under an earlier name.
         result = self.folder / f"{uuid.uuid4().hex}.tif"
-        self.not_kept += cog_driver.write(vrt, result, self._options)
-        if tags and not tiff_tags.add(result, tags):
-            self.not_kept.append("EXIF and TIFF tags")
+        cog_driver.write(vrt, result, self._options)
+        if tags:
+            tiff_tags.add(result, tags)
         premultiplied.copy_label(self.job.raster, result)
         destination.publish(result, path, overwrite)
 

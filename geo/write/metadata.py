@@ -124,10 +124,7 @@ def _domains(dataset: DatasetReader, band: int) -> dict[str, dict[str, str]]:
 
 def _tags(dataset: DatasetReader, band: int, domain: str) -> dict[str, str]:
     """A domain's tags. One that holds a document has it under the domain's own name."""
-    try:
-        tags = dataset.tags(band, ns=domain)
-    except UnicodeDecodeError as error:
-        return {domain: gdal_xml.decode(error.object)} if domain.startswith(_DOCUMENTS) else {}
+    tags = dataset.tags(band, ns=domain)
     if domain.startswith("json:") and domain not in tags:  # rasterio has split it into a key and a value.
         return {domain: "".join(f"{key}: {value}" for key, value in tags.items())}
     return tags

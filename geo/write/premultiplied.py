@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..read.access import open_bytes
+from ..read.access import open_bytes, stored_file
 from ..read.raster import Raster
 
 _PREMULTIPLIED, _STRAIGHT = 1, 2
@@ -18,7 +18,7 @@ def copy_label(source: Raster, result: Path) -> None:
     import tifffile
 
     with source.dataset() as dataset:
-        name, offset = dataset.files[0], int(dataset.get_tag_item("IFD_OFFSET", "TIFF", bidx=1))
+        name, offset = stored_file(dataset), int(dataset.get_tag_item("IFD_OFFSET", "TIFF", bidx=1))
     with _suppress_logs(), open_bytes(name) as file, tifffile.TiffFile(file) as tiff:
         tiff.filehandle.seek(offset)
         if _PREMULTIPLIED not in tifffile.TiffPage(tiff, 0).extrasamples:

@@ -6,35 +6,34 @@ Its directory never changes, so no crash can lose what was written, and threads 
 from pathlib import Path
 
 import numpy as np
-import rasterio
 
+from ...geometry import round_up
 from ..errors import DestinationError
-from ..read.access import no_georeferencing_warning, settings
+from ..read.tiff_directory import LONG, LONG8, SHORT, Directory, Field, serialise
 from ..run.plan import Plan
 
-_LAYOUT = {"tiled": True, "interleave": "pixel", "bigtiff": "yes", "photometric": "minisblack"}
+_BIGTIFF_HEADER = b"II+\0\x08\0\0\0" + (16).to_bytes(8, "little")
+_SAMPLE_FORMATS = {"u": 1, "i": 2, "f": 3, "c": 6}
+_PAGE = 4096
 
 
 class TileFile:
-    """An uncompressed TIFF with one tile for each chunk. It is created unless it exists."""
+    """An uncompressed TIFF with one tile for each chunk. The tiles of an existing one are kept."""
 
     def __init__(self, path: Path, plan: Plan, count: int, dtype: np.dtype) -> None:
-        (height, width), (rows, columns), (down, across) = plan.box.shape, plan.chunk, plan.grid
+        rows, columns = plan.chunk
         self.path, self.shape, self.tile_bytes = path, (rows, columns, count), rows * columns * count * dtype.itemsize
-        # The tiles of a mosaic's gaps are never written, so GDAL's estimate of the space is far too high.
-        with settings(CHECK_DISK_FREE_SPACE="NO"), no_georeferencing_warning():
-            if not path.exists():
-                # GDAL lays the tiles out in order and leaves them as a hole in the file.
-                tiles = {"blockysize": rows, "blockxsize": columns}
-                rasterio.open(path, "w", "GTiff", width, height, count, dtype=dtype, **_LAYOUT, **tiles).close()
-            with rasterio.open(path) as dataset:
-                names = "BLOCK_OFFSET_0_0", f"BLOCK_OFFSET_{across - 1}_{down - 1}"
-                self.start, last = (int(dataset.get_tag_item(name, "TIFF", bidx=1) or 0) for name in names)
-        end = self.start + len(plan) * self.tile_bytes
-        if not self.start or last + self.tile_bytes != end or path.stat().st_size < end:
+        self.start = round_up(len(_header(plan, count, dtype, 0)), _PAGE)
+        try:
+            path.touch()
+            with path.open("r+b") as file:
+                file.write(_header(plan, count, dtype, self.start))
+                # The tiles are a hole in the file until they are written.
+                file.truncate(self.start + len(plan) * self.tile_bytes)
+        except OSError as error:
             raise DestinationError(
-                f"Cannot make the scratch file {path}; the disk may be full, or limit a file's size."
-            )
+                f"Cannot make the scratch file {path} ({error.strerror}); the disk may be full, or limit a file's size."
+            ) from None
 
     def write(self, index: int, array: np.ndarray) -> memoryview:
         if array.shape != self.shape:
@@ -47,3 +46,28 @@ class TileFile:
 
     def read(self, index: int) -> memoryview:
         return np.fromfile(self.path, "uint8", self.tile_bytes, offset=self.start + index * self.tile_bytes).data
+
+
+def _header(plan: Plan, count: int, dtype: np.dtype, start: int) -> bytes:
+    """All of the TIFF but its tiles, which follow in order from `start`. Asking GDAL costs as much as a small chunk."""
+    tile_bytes = plan.chunk[0] * plan.chunk[1] * count * dtype.itemsize
+    fields: Directory = {
+        256: _numbers(LONG, [plan.box.shape[1]]),  # ImageWidth
+        257: _numbers(LONG, [plan.box.shape[0]]),  # ImageLength
+        258: _numbers(SHORT, [8 * dtype.itemsize] * count),  # BitsPerSample
+        259: _numbers(SHORT, [1]),  # Compression: none
+        262: _numbers(SHORT, [1]),  # PhotometricInterpretation: grey
+        277: _numbers(SHORT, [count]),  # SamplesPerPixel
+        322: _numbers(LONG, [plan.chunk[1]]),  # TileWidth
+        323: _numbers(LONG, [plan.chunk[0]]),  # TileLength
+        324: _numbers(LONG8, start + tile_bytes * np.arange(len(plan))),  # TileOffsets
+        325: _numbers(LONG8, np.full(len(plan), tile_bytes)),  # TileByteCounts
+        339: _numbers(SHORT, [_SAMPLE_FORMATS[dtype.kind]] * count),  # SampleFormat
+    }
+    if count > 1:
+        fields[338] = _numbers(SHORT, [0] * (count - 1))  # ExtraSamples
+    return _BIGTIFF_HEADER + serialise(fields, len(_BIGTIFF_HEADER), is_big=True)
+
+
+def _numbers(kind: int, values: list[int] | np.ndarray) -> Field:
+    return Field(kind, len(values), np.asarray(values, {SHORT: "<u2", LONG: "<u4", LONG8: "<u8"}[kind]).tobytes())

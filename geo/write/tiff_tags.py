@@ -20,14 +20,14 @@ def filler_for(tags: Directory) -> dict[str, str]:
     return {_FILLER: "x" * (len(serialise(tags, 0, is_big=True)) + _FOR_ALIGNMENT)} if tags else {}
 
 
-def add(path: Path, tags: Directory) -> bool:
-    """Replaces the filler by the tags that the file lacks. Returns False if a creation option left no filler."""
+def add(path: Path, tags: Directory) -> None:
+    """Replaces the filler by the tags that the file lacks. If the user has turned metadata off, there is none."""
     with path.open("r+b") as file:
         tiff = Tiff(file)
         own, following = tiff.directory(tiff.first, lambda tag: tag not in _TILE_ARRAYS)
         metadata = own.get(_GDAL_METADATA)
         if not isinstance(metadata, Field) or not metadata.data or not _FILLER_ITEM.search(metadata.data):
-            return False
+            return
         end, text = metadata.offset + metadata.length, _FILLER_ITEM.sub(b"", metadata.data)
         for tag, value in own.items():
             if isinstance(value, Field) and value.offset >= end:
@@ -35,4 +35,3 @@ def add(path: Path, tags: Directory) -> bool:
         own[_GDAL_METADATA] = Field(ASCII, len(text), text)
         file.seek(tiff.first)
         file.write(serialise(tags | own, tiff.first, tiff.is_big, following).ljust(end - tiff.first, b"\0"))
-    return True

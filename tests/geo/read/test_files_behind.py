@@ -70,7 +70,7 @@ def folder(tmp_path_factory):
         (wrapping("mosaic.vrt", relative=0), "mosaic.vrt a.tif"),
         ("/vsizip/all.zip/in/b.tif", "all.zip"),
         ("/vsizip/{all.zip}/out.vrt", "all.zip a.tif"),
-        ("zip://all.zip!/in/b.tif", "all.zip"),
+        ("zip://FOLDER/all.zip!in/b.tif", "all.zip"),
         ("/vsisubfile/0,a.tif", "a.tif"),
         ("GPKG:g.gpkg:g", "g.gpkg"),
         ("m.mrf", "m.mrf m.idx m.ppg"),
@@ -79,6 +79,7 @@ def folder(tmp_path_factory):
 )
 def test_every_file_is_found_and_none_is_replaced(name, expected, folder, monkeypatch):
     monkeypatch.chdir(folder)
+    name = name.replace("FOLDER", str(folder))
     found = {os.path.relpath(file) for file in files_behind(name) if not file.endswith(".aux.xml")}
     assert found == set(expected.split())
     for file in found:

@@ -1,4 +1,5 @@
 import subprocess
+from xml.etree.ElementTree import XML
 
 import pytest
 import rasterio
@@ -28,8 +29,8 @@ def test_a_write_that_fails_while_compressing(short, tmp_path):
 
 def test_bigtiff_is_used_when_it_may_be_needed(tmp_path):
     source = write(tmp_path / "in.tif", scene(16, 16))
-    options = creation_options(Raster.open(source), {}, None) | {"SPARSE_OK": "YES", "OVERVIEWS": "NONE"}
     huge = '<VRTDataset rasterXSize="33000" rasterYSize="33000"><VRTRasterBand dataType="Float32"/></VRTDataset>'
+    options = creation_options(Raster.open(source), {}, XML(huge)) | {"SPARSE_OK": "YES", "OVERVIEWS": "NONE"}
     rasterio.shutil.copy(huge, tmp_path / "huge.tif", driver="COG", **options)
     assert (tmp_path / "huge.tif").read_bytes()[:4] == b"II+\0"
     assert restored(source).read_bytes()[:4] == b"II*\0"

@@ -85,13 +85,13 @@ def test_documents_and_line_ends_survive(band, tmp_path):
             assert after.tags(ns=domain) == before.tags(ns=domain) != {}
 
 
-def test_text_that_is_not_utf8_is_read_as_latin_1(tmp_path):
+def test_text_that_is_not_utf8_is_kept_as_escapes(tmp_path):
     Image.fromarray(scene(16, 16)).save(tmp_path / "in.jpg", xmp=b"<owner>B\xfcro</owner>", quality=100)
     with rasterio.open(restored(tmp_path / "in.jpg")) as result:
-        assert result.tags(ns="xml:XMP") == {"xml:XMP": "<owner>Büro</owner>"}
+        assert result.tags(ns="xml:XMP") == {"xml:XMP": r"<owner>B\xfcro</owner>"}
     band = b'<PAMRasterBand band="2"><Description>Gr\xfcn</Description></PAMRasterBand>'
     with rasterio.open(restored(with_sidecar(tmp_path / "in.png", band))) as result:
-        assert result.descriptions[1] == "Grün"
+        assert result.descriptions[1] == r"Gr\xfcn"
 
 
 def test_control_points_beside_a_transform_are_kept_or_named(tmp_path):
@@ -112,3 +112,5 @@ def test_a_prj_beside_a_world_file_gives_the_crs(tmp_path):
     with rasterio.open(restored(source, aoi=area([(0, 0), (8, 0), (8, 8), (0, 8)]).to_crs(4326))) as result:
         assert (result.crs.to_epsg(), result.shape) == (32611, (8, 8))
     assert geo.open(source).rio.crs == CRS
+    (tmp_path / "sheet.prj").write_text("Projection UTM")
+    assert "Not kept: the .prj" in geo.restore(source, tmp_path / "plain.tif").note
