@@ -85,7 +85,7 @@ def _name_of(model: Model) -> str:
 
 def _revision_of(model: Model) -> dict[str, str]:
     # Builds of GDAL decode the same JPEG to different pixels.
-    return {"weights": model.digest, "decoder": f"GDAL {rasterio.__gdal_version__}"}
+    return {**model.revision, "decoder": f"GDAL {rasterio.__gdal_version__}"}
 
 
 def _area_of(footprint: Footprint) -> dict[str, Any] | None:
