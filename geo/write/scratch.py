@@ -15,14 +15,17 @@ from ..run.plan import Plan
 _BIGTIFF_HEADER = b"II+\0\x08\0\0\0" + (16).to_bytes(8, "little")
 _SAMPLE_FORMATS = {"u": 1, "i": 2, "f": 3, "c": 6}
 _PAGE = 4096
+# GDAL makes overviews band by band, and would read all of an interleaved tile for each.
+_MOST_INTERLEAVED_BANDS = 8
 
 
 class TileFile:
-    """An uncompressed TIFF with one tile for each chunk. The tiles of an existing one are kept."""
+    """An uncompressed TIFF with one tile for each chunk, or for each of its many bands. Existing tiles are kept."""
 
     def __init__(self, path: Path, plan: Plan, count: int, dtype: np.dtype) -> None:
         rows, columns = plan.chunk
         self.path, self.shape, self.tile_bytes = path, (rows, columns, count), rows * columns * count * dtype.itemsize
+        self._dtype, self._by_band = dtype, count > _MOST_INTERLEAVED_BANDS
         self.start = round_up(len(_header(plan, count, dtype, 0)), _PAGE)
         try:
             path.touch()
@@ -38,19 +41,32 @@ class TileFile:
     def write(self, index: int, array: np.ndarray) -> memoryview:
         if array.shape != self.shape:
             array = np.pad(array, [(0, full - given) for full, given in zip(self.shape, array.shape, strict=True)])
-        tile = np.ascontiguousarray(array).view("uint8").data
+        array = np.ascontiguousarray(array)
         with self.path.open("r+b") as file:
             file.seek(self.start + index * self.tile_bytes)
-            file.write(tile)
-        return tile
+            file.write((_band_by_band(array) if self._by_band else array).view("uint8").data)
+        return array.view("uint8").data
 
     def read(self, index: int) -> memoryview:
-        return np.fromfile(self.path, "uint8", self.tile_bytes, offset=self.start + index * self.tile_bytes).data
+        """The bytes that `write` returned, in which the bands are always interleaved."""
+        stored = np.fromfile(self.path, "uint8", self.tile_bytes, offset=self.start + index * self.tile_bytes)
+        if self._by_band:
+            stored = np.ascontiguousarray(stored.view(self._dtype).reshape(self.shape[2], -1).T).view("uint8")
+        return stored.data
+
+
+def _band_by_band(array: np.ndarray) -> np.ndarray:
+    planes = np.empty((array.shape[2], *array.shape[:2]), array.dtype)
+    for row, pixels in enumerate(array):  # A row fits the processor's cache, and the whole array does not.
+        planes[:, row] = pixels.T
+    return planes
 
 
 def _header(plan: Plan, count: int, dtype: np.dtype, start: int) -> bytes:
     """All of the TIFF but its tiles, which follow in order from `start`. Asking GDAL costs as much as a small chunk."""
-    tile_bytes = plan.chunk[0] * plan.chunk[1] * count * dtype.itemsize
+    planes = count if count > _MOST_INTERLEAVED_BANDS else 1
+    tile_bytes = plan.chunk[0] * plan.chunk[1] * count * dtype.itemsize // planes
+    order = np.arange(len(plan) * planes).reshape(-1, planes).T.ravel()
     fields: Directory = {
         256: _numbers(LONG, [plan.box.shape[1]]),  # ImageWidth
         257: _numbers(LONG, [plan.box.shape[0]]),  # ImageLength
@@ -60,10 +76,12 @@ def _header(plan: Plan, count: int, dtype: np.dtype, start: int) -> bytes:
         277: _numbers(SHORT, [count]),  # SamplesPerPixel
         322: _numbers(LONG, [plan.chunk[1]]),  # TileWidth
         323: _numbers(LONG, [plan.chunk[0]]),  # TileLength
-        324: _numbers(LONG8, start + tile_bytes * np.arange(len(plan))),  # TileOffsets
-        325: _numbers(LONG8, np.full(len(plan), tile_bytes)),  # TileByteCounts
+        324: _numbers(LONG8, start + tile_bytes * order),  # TileOffsets
+        325: _numbers(LONG8, np.full(len(order), tile_bytes)),  # TileByteCounts
         339: _numbers(SHORT, [_SAMPLE_FORMATS[dtype.kind]] * count),  # SampleFormat
     }
+    if planes > 1:
+        fields[284] = _numbers(SHORT, [2])  # PlanarConfiguration: band by band
     if count > 1:
         fields[338] = _numbers(SHORT, [0] * (count - 1))  # ExtraSamples
     return _BIGTIFF_HEADER + serialise(fields, len(_BIGTIFF_HEADER), is_big=True)

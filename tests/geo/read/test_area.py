@@ -1,4 +1,5 @@
 import json
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import geopandas
@@ -135,3 +136,19 @@ def test_a_useless_area_names_its_fault(source, tmp_path):
     with pytest.raises(OtoError, match=r"bare\.tif has no CRS"):
         geo.restore(write(tmp_path / "bare.tif", scene(), crs=None), tmp_path / "out.tif", aoi=good)
     assert not (tmp_path / "out.tif").exists()
+
+
+@pytest.mark.parametrize("name", ["nested.zip", "folders.kml", "folders.kmz"])
+def test_an_area_is_found_in_an_archive_and_among_empty_layers(name, tmp_path):
+    raster, polygon = Raster.open(write(tmp_path / "a.tif", scene())), area([(10.2, 20.2), (59.8, 20.2), (10.2, 69.8)])
+    polygon.to_file(tmp_path / "a.shp")
+    polygon.to_crs(4326).to_file(tmp_path / "a.kml", driver="KML")
+    text = (tmp_path / "a.kml").read_text().replace("</Document>", "<Folder><name>none</name></Folder></Document>")
+    (tmp_path / "folders.kml").write_text(text)
+    with zipfile.ZipFile(tmp_path / "folders.kmz", "w") as archive:
+        archive.writestr("doc.kml", text)
+    with zipfile.ZipFile(tmp_path / "nested.zip", "w") as archive:
+        archive.writestr("__MACOSX/2024/._a.shp", "a resource fork")
+        for suffix in ("shp", "shx", "dbf", "prj"):
+            archive.write(tmp_path / f"a.{suffix}", f"farm/2024/a.{suffix}")
+    assert Area(tmp_path / name, raster).box == (20, 10, 70, 60)

@@ -1,10 +1,17 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from runs import restored
-from scenes import YCBCR, scene, write
+from scenes import YCBCR, scene, vrt, write
 
 from oto_tf.geo.read.raster import Raster
+from oto_tf.geo.run.chunking import chunks_with_data, plan_for
+from oto_tf.geo.run.job import prepare
+from oto_tf.geo.run.plan import Plan
+from oto_tf.geometry import Box
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
@@ -22,3 +29,20 @@ def test_whole_rows_are_read_from_the_top_down_into_a_cache_that_holds_them(name
 def test_large_blocks_get_wide_swaths_as_far_as_the_cache_affords(block, swath, tmp_path):
     raster = Raster.open(write(tmp_path / "a.tif", scene(), **YCBCR))
     assert replace(raster, shape=(10**5, 10**5), block_shape=(block, block)).swath == swath
+
+
+@given(st.integers(1, 200), st.integers(1, 200), st.integers(1, 64), st.integers(1, 200), st.randoms())
+def test_chosen_chunks_keep_the_plans_order_and_their_area(height, width, side, swath, random):
+    plan = Plan.cover(Box(5, 7, 5 + height, 7 + width), side, swath)
+    cells = np.reshape([random.random() < 0.5 for _ in plan], plan.grid)
+    expected = [chunk for chunk in plan if cells.flat[plan.index(chunk)]]
+    assert (plan.chunks(cells), plan.area(cells)) == (expected, sum(chunk.area for chunk in expected))
+
+
+def test_the_gaps_of_a_mosaic_are_skipped_unless_its_alpha_fills_them(tmp_path):
+    tile = write(tmp_path / "a.tif", scene(16, 16))
+    path = vrt(tmp_path / "a.vrt", (640, 640), [(tile, 8, 8, (1, 2)), (tile, 600, 600, (None, 2))], bands=2)
+    head, _, tail = path.read_text().rpartition('dataType="Byte">')
+    path.write_text(f'{head}dataType="Byte"><ColorInterp>Alpha</ColorInterp>{tail}')
+    job = prepare(path)
+    assert [chunk.corner for chunk in chunks_with_data(job, plan_for(job, 64))] == [(0, 0), (576, 576)]
