@@ -1,5 +1,6 @@
 """Reading vector data, and placing it on a raster's pixels."""
 
+import json
 import os
 import warnings
 import zipfile
@@ -40,9 +41,24 @@ def read_features(given: Any, label: str, columns: list[str] | None = None) -> g
         raise AreaError(f"{label} cannot be read: {str(error).split(';')[0]}") from None
     # GDAL only warns of a geometry that it drops.
     faults = [str(warning.message) for warning in caught or () if reports_dropped_geometry(str(warning.message))]
-    if faults and features.geometry.isna().any():
+    missing = features.geometry.isna().sum()
+    if faults and missing:
         raise AreaError(f"{label} has a geometry that cannot be read: {faults[0]}")
+    if missing and (nulls := _null_geometries(file)) is not None and missing > nulls:
+        raise AreaError(
+            f"{label} has {missing - nulls} geometry(s) with an unknown type or a coordinate that is no number."
+        )
     return features
+
+
+def _null_geometries(name: str) -> int | None:
+    """How many features a GeoJSON file leaves without a geometry. GDAL drops a malformed one without a word."""
+    if not name.lower().endswith("json"):
+        return None
+    try:
+        return sum(not feature.get("geometry") for feature in json.loads(Path(name).read_bytes())["features"])
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return None
 
 
 def _only_layer(name: str, label: str) -> tuple[str, str]:

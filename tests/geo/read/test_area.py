@@ -12,6 +12,7 @@ from rasterio.rpc import RPC
 from scenes import CRS, SITE, TRANSFORM, YCBCR, area, gap, read, scene, write
 
 from oto_tf import OtoError, geo
+from oto_tf.geo.errors import AreaError
 from oto_tf.geo.read.area import Area
 from oto_tf.geo.read.raster import Raster
 from oto_tf.geometry import Box
@@ -152,3 +153,11 @@ def test_an_area_is_found_in_an_archive_and_among_empty_layers(name, tmp_path):
         for suffix in ("shp", "shx", "dbf", "prj"):
             archive.write(tmp_path / f"a.{suffix}", f"farm/2024/a.{suffix}")
     assert Area(tmp_path / name, raster).box == (20, 10, 70, 60)
+
+
+@pytest.mark.parametrize(("good", "bad"), [('"Polygon"', '"Polygon."'), ("400005.0", "null"), ("400005.0", '"n/a"')])
+def test_a_malformed_polygon_among_good_ones_is_refused(good, bad, tmp_path):
+    area([(10, 20), (60, 20), (10, 70)], [(90, 20), (99, 20), (90, 70)]).to_file(path := tmp_path / "a.geojson")
+    path.write_text(path.read_text().replace(good, bad, 1))
+    with pytest.raises(AreaError, match="geometry"):
+        Area(path, Raster.open(write(tmp_path / "a.tif", scene())))

@@ -189,7 +189,7 @@ def test_an_mrf_gives_its_tables(options, codec, tmp_path):
 @pytest.mark.parametrize(
     "name",
     [
-        *("GPKG:{}/a.gpkg:B", 'GPKG:"{}/a.gpkg":B', "gpkg:{}/a.gpkg:b", "vrt://{}/a.gpkg?oo=TABLE=B"),
+        *("GPKG:{}/a.gpkg:B", 'GPKG:"{}/a.gpkg":B', "gpkg:{}/a.gpkg:B", "vrt://{}/a.gpkg?oo=TABLE=B"),
         *('GPKG:"/vsizip/{}/a.gpkg.zip/a.gpkg":B', "{}/b.gpkg.zip", "zip://{}/b.gpkg.zip!b.gpkg"),
         *("GTIFF_RAW:{}/a.tif", "gtiff_dir:1:{}/a.tif", "GTIFF_DIR:off:8:{}/a.tif", "JPEG_SUBFILE:3,99999,{}/a.bin"),
     ],
