@@ -65,11 +65,9 @@ def retried(action: Callable[[], T], may_be_remote: bool) -> T:
         try:
             return action()
         except SourceError as error:
-            if (
-                not gdal_hooks.forget_downloads()
-                or _REFUSED.search(str(error))
-                or (pause and time.monotonic() > deadline)
-            ):
+            # One repeat is always made. GDAL may blame a sidecar's 404 for a header that was cut short.
+            hopeless = pause and (_REFUSED.search(str(error)) or time.monotonic() > deadline)
+            if not gdal_hooks.forget_downloads() or hopeless:
                 raise
         time.sleep(pause)
     return action()

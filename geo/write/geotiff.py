@@ -19,6 +19,7 @@ from . import cog_driver, destination, metadata, premultiplied, tiff_tags
 from .scratch import TileFile
 
 _EMPTY = "empty"
+_VAST_PIXELS = 2**30
 _OTHER_FORMATS = (".gpkg", ".j2k", ".jp2", ".jpeg", ".jpg", ".mbtiles", ".nc", ".ntf", ".png", ".vrt", ".webp")
 
 
@@ -67,7 +68,9 @@ class GeoTiffOutput:
         metadata.set_tags(vrt, "", tiff_tags.filler_for(tags))
         # A thread of an interrupted run may still be writing under an earlier name.
         result = self.folder / f"{uuid.uuid4().hex}.tif"
-        cog_driver.write(vrt, result, self._options)
+        # Not every reader takes a TIFF that leaves out its blank tiles, so only one that is vast and nearly empty does.
+        is_sparse = self.plan.box.area > max(_VAST_PIXELS, 10 * sum(box.area for box in boxes))
+        cog_driver.write(vrt, result, ({"SPARSE_OK": "TRUE"} if is_sparse else {}) | self._options)
         if tags:
             tiff_tags.add(result, tags)
         premultiplied.copy_label(self.job.raster, result)

@@ -18,7 +18,9 @@ def test_gdal_reads_what_was_stored_in_either_layout(bands, tmp_path):
     file = TileFile(tmp_path / "a.tif", plan, bands, pixels.dtype)
     stored = {plan.index(box): file.write(plan.index(box), pixels[box.within(plan.box)]) for box in plan}
     again = TileFile(file.path, plan, bands, pixels.dtype)
-    assert gap(read(file.path), pixels) == 0 and all(bytes(again.read(index)) == bytes(data) for index, data in stored.items())
+    assert gap(read(file.path), pixels) == 0 and all(
+        bytes(again.read(index)) == bytes(data) for index, data in stored.items()
+    )
 
 
 def test_gaps_need_no_space(tmp_path):
