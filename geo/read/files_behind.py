@@ -19,7 +19,7 @@ from .raster import Raster
 # TIFF, JPEG, PNG and JPEG 2000 refer to no other file. They are not opened, since a mosaic may have a million.
 _PICTURE_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"\xff\xd8\xff", b"\x89PNG", b"\0\0\0\x0cjP", b"\xff\x4f")
 _PICTURE_SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".jp2")
-_AFTER_NAME = (".aux.xml", ".aux", ".msk", ".ovr", "-wal")
+_AFTER_NAME = (".aux.xml", ".aux", ".msk", ".ovr")
 _AFTER_STEM = (".aux", ".imd", ".prj", ".rpb", ".rrd", ".tab", ".wld", "_rpc.txt")
 _MRF_PARTS = (".idx", ".pjg", ".ppg", ".pjp", ".ptf", ".pzp", ".pzs", ".til", ".lrc", ".pq3")
 # GDAL's own list leaves out what these formats name in their XML: subdatasets, masks, grids and data files.
@@ -100,6 +100,9 @@ def _is_leaf(name: str) -> bool:
 def _sidecars(file: str) -> Iterator[str]:
     if is_virtual(file):
         return
+    # SQLite's log holds a GeoPackage's latest edits. An empty one comes and goes with each reader.
+    if os.access(log := f"{file}-wal", os.F_OK) and Path(log).stat().st_size:
+        yield log
     stem, suffix = os.path.splitext(file)
     world_files = f"{suffix[:2]}{suffix[-1:]}w", f"{suffix}w"
     for start, ends in ((file, _AFTER_NAME), (stem, (*_AFTER_STEM, *world_files))):

@@ -1,5 +1,6 @@
 """The result's georeferencing and metadata, copied from the source. Every format is written from this."""
 
+import re
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ _STALE_DOMAINS = {"IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "rio_
 _STALE_DOMAINS |= {"xml:VRT"}
 _STALE_KEYS = ("STATISTICS_", "TIFFTAG_MINSAMPLEVALUE", "TIFFTAG_MAXSAMPLEVALUE", "OVR_RESAMPLING_ALG")
 _DOCUMENTS = ("xml:", "json:")
+# GDAL nests a document in the VRT, well-formed or not. Its text is taken from the dataset instead.
+_PARSED_DOCUMENT = re.compile(rb'^( +)<Metadata domain="xml:[^>]*[^/]>$.*?^\1</Metadata>', re.DOTALL | re.MULTILINE)
 _EXIF_SIZE = (0xA002, 0xA003)
 _KEPT_IN_DATASET = {"SRS", "GeoTransform", "GCPList", "Metadata", "VRTRasterBand"}
 _KEPT_IN_BAND = {"Description", "NoDataValue", "UnitType", "Offset", "Scale", "ColorInterp", "ColorTable", "Metadata"}
@@ -60,8 +63,8 @@ def describe(job: Job, origin_tags: Mapping[str, str]) -> Layout:
 def _vrt_of(job: Job, origin_tags: Mapping[str, str]) -> Element:
     with job.raster.dataset() as dataset, rasterio.MemoryFile(ext=".vrt") as file:
         with no_georeferencing_warning():
-            rasterio.shutil.copy(dataset, file.name, driver="VRT")
-        root = gdal_xml.parse(bytes(file.getbuffer()))
+            rasterio.shutil.copy(dataset, file.name, driver="VRT", COPY_SRC_MDD="YES")
+        root = gdal_xml.parse(_PARSED_DOCUMENT.sub(b"", bytes(file.getbuffer())))
         domains = [_domains(dataset, number) for number in (0, *dataset.indexes)]
         bits = dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS")
         if not root.findtext("SRS") and (crs := crs_of(dataset)):

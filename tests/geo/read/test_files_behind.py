@@ -12,6 +12,9 @@ from oto_tf import OtoError, geo
 from oto_tf.geo.read.files_behind import files_behind
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+DIMAP = """<Dimap_Document><Metadata_Id><METADATA_FORMAT version="1.1">DIMAP</METADATA_FORMAT></Metadata_Id>
+<Raster_Dimensions><NCOLS>16</NCOLS><NROWS>16</NROWS><NBANDS>3</NBANDS></Raster_Dimensions>
+<Data_Access><Data_File><DATA_FILE_PATH href="a.tif"/></Data_File></Data_Access></Dimap_Document>"""
 
 
 def wrapping(name, relative=1):
@@ -49,6 +52,7 @@ def folder(tmp_path_factory):
     (folder / "items.json").write_text(json.dumps({"type": "FeatureCollection", "features": [item]}))
     for name, driver in {"m.mrf": "MRF", "e.img": "ENVI", "g.gpkg": "GPKG", "z.zarr": "Zarr"}.items():
         rasterio.shutil.copy(tile, folder / name, driver=driver)
+    (folder / "p.xml").write_text(DIMAP)
     rasterio.shutil.copy(tile, folder / "a.jpg", driver="JPEG", worldfile=True)
     (folder / "a.wld").rename(folder / "a.jgw")
     return folder
@@ -74,6 +78,7 @@ def folder(tmp_path_factory):
         ("/vsisubfile/0,a.tif", "a.tif"),
         ("GPKG:g.gpkg:g", "g.gpkg"),
         ("m.mrf", "m.mrf m.idx m.ppg"),
+        ("p.xml", "p.xml a.tif"),
         ("e.img", "e.img e.hdr"),
     ],
 )

@@ -14,7 +14,7 @@ from oto_tf.geo.redaction import redact
 SECRET = "s3cr3t"
 # In a process of its own, because GDAL holds the interpreter's lock during some requests.
 SERVER = f"""
-import http.server, pathlib, re
+import http.server, pathlib, re, zlib
 class Ranges(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         name, _, query = self.path[1:].partition("?")
@@ -28,6 +28,7 @@ class Ranges(http.server.BaseHTTPRequestHandler):
         self.send_response(206 if wanted else 200)
         self.send_header("Content-Range", f"bytes {{start}}-{{stop - 1}}/{{len(data)}}")
         self.send_header("Content-Length", str(stop - start))
+        self.send_header("ETag", str(zlib.crc32(data)))
         self.end_headers()
         if self.command == "GET":
             print(name, stop - start, file=open("log", "a"), flush=True)
@@ -109,3 +110,12 @@ def test_failures_keep_the_secret_too(signed, oto, tmp_path, caplog):
 def test_secrets_are_cut_wherever_they_stand(url, more, sentence):
     assert SECRET not in redact(sentence.format(url.format(f"{more}sig={SECRET}{more}")))
     assert redact("Is it a.tif? Yes.") == "Is it a.tif? Yes."
+
+
+def test_a_change_in_the_middle_of_a_remote_file_is_noticed(signed, oto, tmp_path):
+    pixels, command = scene(256, 256), ("restore", signed("a.tif"), f"{tmp_path}/out/", "--resume")
+    write(tmp_path / "a.tif", pixels)
+    assert oto(*command).status == 0 and "1 done before" in oto(*command).err
+    pixels[128, 128] += 1
+    write(tmp_path / "a.tif", pixels)
+    assert "an earlier version" in oto(*command).err

@@ -90,7 +90,10 @@ def test_text_that_is_not_utf8_is_kept_as_escapes(tmp_path):
     with rasterio.open(restored(tmp_path / "in.jpg")) as result:
         assert result.tags(ns="xml:XMP") == {"xml:XMP": r"<owner>B\xfcro</owner>"}
     band = b'<PAMRasterBand band="2"><Description>Gr\xfcn</Description></PAMRasterBand>'
-    with rasterio.open(restored(with_sidecar(tmp_path / "in.png", band))) as result:
+    own = b'<Metadata domain="OWN"><MDI key="K">B\xfcro</MDI></Metadata>'
+    loose = b'<Metadata domain="xml:OWN" format="xml"><a x="1" x="2"><Metadata><b/></Metadata></a></Metadata>'
+    with rasterio.open(restored(with_sidecar(tmp_path / "in.png", own + loose + band))) as result:
+        assert result.tags(ns="OWN") == {"K": r"B\xfcro"} and 'x="2"' in result.tags(ns="xml:OWN")["xml:OWN"]
         assert result.descriptions[1] == r"Gr\xfcn"
 
 
