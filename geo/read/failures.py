@@ -73,13 +73,15 @@ def retried(action: Callable[[], T], may_be_remote: bool) -> T:
     return action()
 
 
+def corrupt_jpeg_allowed() -> bool:
+    """Whether the user has told GDAL to take corrupt JPEG as it decodes."""
+    return str(get_gdal_config("GDAL_ERROR_ON_LIBJPEG_WARNING", normalize=False)).upper() in ("FALSE", "NO", "OFF", "0")
+
+
 def _is_fault(message: Message) -> bool:
     if message.is_error:
         return not _HARMLESS_ERROR.search(message.text)
-    allowed = "FALSE", "NO", "OFF", "0"
-    return bool(_CORRUPT_JPEG.search(message.text)) and (
-        str(get_gdal_config("GDAL_ERROR_ON_LIBJPEG_WARNING", normalize=False)).upper() not in allowed
-    )
+    return bool(_CORRUPT_JPEG.search(message.text)) and not corrupt_jpeg_allowed()
 
 
 def _failed_request(messages: list[Message]) -> str | None:

@@ -8,6 +8,7 @@ from oto_tf.geometry import Box
 from oto_tf.inference.restoration import Restoration, as_index
 
 from ..detect.decision import FileDecision
+from ..detect.jpeg_leftovers import check_no_leftovers
 from ..read.raster import Block, Raster
 
 
@@ -25,6 +26,8 @@ def restore_files(parts: Sequence[tuple[Raster, FileDecision, Box]]) -> list[tup
         restoration = decision.restoration
         needed = box if restoration is None else restoration.needed(box)
         block, wanted = raster.read(needed), box.within(needed)
+        if raster.driver == "JPEG" and box.bottom == raster.shape[0]:
+            check_no_leftovers(raster)
         stored.append(Block(block.pixels[wanted], None if block.mask is None else block.mask[wanted]))
         if restoration is not None:
             image, valid = raster.image_of(block)
