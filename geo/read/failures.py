@@ -42,7 +42,7 @@ def faults_raised(trace_requests: bool = False) -> Iterator[None]:
     with gdal_hooks.messages(trace_requests) as messages:
         yield
     if fault := _failed_request(messages) or next((each.text for each in messages if _is_fault(each)), None):
-        raise RasterioIOError(fault)
+        raise RasterioIOError(fault.partition(" (this warning can be")[0])
 
 
 @contextmanager
