@@ -54,8 +54,10 @@ def of_tile_index(raster: Raster) -> list[Region]:
 def of_product(raster: Raster) -> list[Region]:
     """The tiles of a DIMAP (Pléiades, SPOT) or a TIL (WorldView), which fill a grid of rows and columns."""
     with raster.dataset() as dataset:
-        names, text = dataset.files, dataset.tags(ns="xml:dimap").get("xml:dimap", "")
-    listed = re.findall(r'<Data_File ([^>]*)>\s*<DATA_FILE_PATH href="([^"]*)"', text)
+        names = dataset.files
+    with open_bytes(names[0]) as document:
+        text = document.read().decode(errors="replace")
+    listed = re.findall(r'<Data_File\s([^>]*)>\s*<DATA_FILE_PATH\s+href="([^"]*)"', text)
     labels = {posixpath.basename(href): " ".join(sorted(place.split(), reverse=True)) for place, href in listed}
     cells: dict[tuple[int, int], list[Raster]] = {}
     for name in dict.fromkeys(name for name in names if name.lower().endswith(_IMAGES)):

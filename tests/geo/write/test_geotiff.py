@@ -3,8 +3,10 @@ import pytest
 import rasterio
 from rio_cogeo import cog_validate
 from runs import restored
-from scenes import YCBCR, gap, scene, write
+from scenes import YCBCR, gap, read, scene, vrt, write
 
+from oto_tf import geo
+from oto_tf.geo.write import geotiff
 from oto_tf.geo.write.scratch import TileFile
 from oto_tf.inference import models
 
@@ -31,3 +33,14 @@ def test_empty_chunks_reach_neither_the_network_nor_the_disk(tmp_path, monkeypat
     monkeypatch.setattr(TileFile, "write", lambda *arguments: writes.append(1) or store(*arguments))
     restored(source, chunk=128)
     assert (len(runs), len(writes)) == (1, 2)
+
+
+@pytest.mark.parametrize("nodata", [0, 255])
+def test_a_vast_and_nearly_empty_result_leaves_out_its_blank_tiles(nodata, tmp_path, monkeypatch):
+    monkeypatch.setattr(geotiff, "_VAST_PIXELS", 2**20)
+    tile, blank = write(tmp_path / "a.tif", scene(32, 32)), f"<NoDataValue>{nodata}</NoDataValue>"
+    mosaic = vrt(tmp_path / "a.vrt", (1600, 1600), [(tile, 0, 0), (tile, 1560, 1560)], band_extra=blank)
+    result = geo.restore(mosaic, tmp_path / "out.tif", chunk=64).destination
+    with rasterio.open(result) as dataset:
+        assert dataset.get_tag_item("BLOCK_OFFSET_1_1", "TIFF", bidx=1) is None
+    assert gap(read(result), read(mosaic)) == 0
