@@ -187,6 +187,8 @@ class JPEG2000(Codec):
     def why_untouched(self) -> str | None:
         if self.losses is None or any(estimate.strength for estimate in self.losses):
             return None
+        if not self.levels:
+            return "it is JPEG 2000 with no wavelet levels, which no model restores"
         if self.reversible:
             return "it is lossless JPEG 2000, or too close to that for its pixels to show any loss"
         return "its JPEG 2000 quantisation is too fine to show in the pixels, so a model would do more harm than good"

@@ -96,6 +96,11 @@ def test_finely_coded_tiles_hold_the_others_back_unless_they_are_calm():
     assert with_fine < 3 < alone == with_calm
 
 
+def test_coarse_data_with_no_wavelet_levels_is_left_for_that_reason():
+    codec = JPEG2000(20, levels=0)
+    assert "no wavelet levels" in codec.measure([codec.degrade(scene())]).why_untouched()
+
+
 def test_a_measured_codec_is_final_and_travels():
     measured = JPEG2000().measure([JPEG2000(10).degrade(scene())])
     assert measured.measure([scene()]) is measured
