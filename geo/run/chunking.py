@@ -16,8 +16,6 @@ from .plan import TILE_MULTIPLE, Plan
 
 _COPYING_CHUNK = 1024
 _LARGEST_CHUNK_BYTES, _MANY_BANDS_CHUNK = 2**27, 512
-# A light network on few bands has the memory for larger chunks, which spend less on halos.
-_LIGHT_CHUNK, _LIGHT_COST, _LIGHT_PIXEL_BYTES = 1280, 40_000, 8
 
 
 def plan_for(job: Job, side: int | None = None) -> Plan:
@@ -52,11 +50,6 @@ def cells_with_data(job: Job, plan: Plan) -> np.ndarray:
 
 def _default_side(job: Job) -> int:
     side = min(map(chunk_side, job.models), default=_COPYING_CHUNK)
-    light = all(model.is_local and model.card.multiply_adds <= _LIGHT_COST for model in job.models)
-    if job.models and light and job.raster.pixel_bytes <= _LIGHT_PIXEL_BYTES:
-        side = _LIGHT_CHUNK
-    if side**2 * job.raster.pixel_bytes > _LARGEST_CHUNK_BYTES:
-        side = min(side, _MANY_BANDS_CHUNK)
     # Where small files form a regular grid, a chunk takes whole files, because a cut file would need halos.
     corner = job.footprint.box.corner
     period = math.gcd(*(a - b for region in job.decisions for a, b in zip(region.box.corner, corner, strict=True)))
