@@ -22,7 +22,7 @@ class ScheduledOptimizer(keras.optimizers.Optimizer):
     """An optimiser whose rate follows the run's progress from 0 to 1, which a time budget may re-estimate."""
 
     def __init__(self, peak_rate: float) -> None:
-        super().__init__(learning_rate=peak_rate)
+        super().__init__(learning_rate=float(peak_rate))
         self.peak_rate = peak_rate
 
     def build(self, variables: Sequence[keras.Variable]) -> None:

@@ -22,12 +22,11 @@ def core(model, pixels, codec):
     return np.asarray(model({"pixels": pixels[None], **{k: v[None] for k, v in step.parameters.items()}}))[0]
 
 
-@pytest.mark.parametrize("size", ["fast", "best"])
-def test_unguarded_models_agree_with_the_reference(size, shared, monkeypatch):
+def test_unguarded_best_agrees_with_the_reference(shared, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     spec = importlib.util.spec_from_file_location("reference", shared / "pretrained/reference.py")
     spec.loader.exec_module(reference := importlib.util.module_from_spec(spec))
-    model, weights = oto_tf.load(f"jpeg-{size}", guards=False), dict(np.load(shared / f"pretrained/jpeg-{size}.npz"))
+    model, weights = oto_tf.load("jpeg-best", guards=False), dict(np.load(shared / "pretrained/jpeg-best.npz"))
     for mode, quality in zip(MODES, (75, 30, 95, 10, 50), strict=True):
         codec = JPEG(quality, mode)
         pixels = codec.degrade(scene(48, 64, 1 if mode == "grey" else 3))

@@ -1,0 +1,87 @@
+"""The graphs that ship are exports of the shipped Keras models as the code is now. If not, run `make graphs`."""
+
+import numpy as np
+import onnx
+import pytest
+from scenes import gap, scene
+
+import oto_tf
+from oto_tf.codecs import parse
+from oto_tf.graphs.archive import unpack
+from oto_tf.inference import models
+from oto_tf.int8.graph import int8_graph
+from oto_tf.int8.simulation import Simulation, calibrate
+from oto_tf.metrics import psnr
+from oto_tf.restorers.base import Given
+from oto_tf.weights import graphs_of, pretrained_names
+
+SPECS = {"jpeg": "jpeg:30", "jpeg2000": "jpeg2000:20", "spiht": "spiht:16"}
+
+
+def degraded(model, bands):
+    """Clean pixels, and a restorer's inputs for them. One corner is flat, for the guards."""
+    clean, codec = scene(96, 96, bands).copy(), parse(SPECS[model.kind])
+    clean[:32, :32] = 3
+    pixels = codec.degrade(clean)
+    parameters = codec.measure([pixels]).passes(bands, pixels.dtype)[0].parameters
+    return clean, pixels[None].astype("float32"), parameters
+
+
+@pytest.mark.parametrize("name", pretrained_names())
+def test_the_stages_around_the_network_equal_the_keras_restorer(name):
+    model, engine = oto_tf.load(name), models.resolve(name).engine()
+    for bands in model.band_counts:
+        _, pixels, parameters = degraded(model, bands)
+        batched = {key: value[None] for key, value in parameters.items()}
+        planes, condition = model.network_inputs(pixels, batched)
+        estimate = np.random.default_rng(0).normal(0, 1, (1, 96, 96, model.card.bands)).astype("float32")
+        restored = np.asarray(pixels + model.correction(estimate, Given(pixels, batched, planes), False))
+        for dtype, expected in {"float32": restored, "uint8": restored.clip(0, 255)}.items():
+            values = batched | {"pixels": pixels.astype(dtype), "estimate": estimate}
+            values |= engine.run_graph(f"before-{bands}-{dtype}", values)
+            assert gap(values["planes"], np.asarray(planes)) < 1e-4 > gap(values["condition"], np.asarray(condition))
+            result = engine.run_graph(f"after-{bands}-{dtype}", values)["restored"]
+            assert result.dtype == dtype and gap(result, expected) < (0.501 if dtype == "uint8" else 0.001)
+
+
+@pytest.mark.parametrize("name", pretrained_names())
+def test_the_network_has_the_shipped_weights_and_cannot_saturate_without_vnni(name):
+    model = oto_tf.load(name)
+    graphs = (
+        onnx.load_from_string(unpack(graphs_of(name).read_bytes())["network"]),
+        int8_graph(model.network, model.int8_steps),
+    )
+    shipped, fresh = (
+        np.concatenate([onnx.numpy_helper.to_array(c).ravel() for c in g.graph.initializer if c.data_type == c.INT8])
+        for g in graphs
+    )
+    assert np.mean(shipped != fresh) < 1e-3
+    assert 2 * 255 * np.abs(shipped.astype(int)).max() < 2**15
+
+
+@pytest.mark.parametrize("name", pretrained_names())
+def test_int8_is_what_training_simulated_and_gains_what_float_does(name):
+    model = oto_tf.load(name)
+    clean, pixels, parameters = degraded(model, model.card.bands)
+    inputs = {"pixels": pixels} | {key: value[None] for key, value in parameters.items()}
+    exact, simulated = (
+        model.run_with(net, inputs) for net in (model.network, Simulation(model.network, model.int8_steps))
+    )
+    result = models.resolve(name).engine().run(pixels, parameters)
+    scores = [psnr(clean, np.asarray(each)[0].clip(0, 255)) for each in (result, simulated, exact, pixels)]
+    assert scores[0] > scores[3] + 0.1
+    assert scores[1:3] == [pytest.approx(scores[0], abs=0.02), pytest.approx(scores[0], abs=0.05)]
+
+
+@pytest.mark.any_backend
+@pytest.mark.parametrize("name", ["jpeg-tiny", "jpeg-fast"])
+def test_the_integer_dataflow_is_the_keras_network_but_for_rounding(name):
+    class Exact(Simulation):
+        def round(self, x, how=None):
+            return x
+
+    model = oto_tf.load(name)
+    _, pixels, parameters = degraded(model, 3)
+    inputs = model.network_inputs(pixels, {key: value[None] for key, value in parameters.items()})
+    roomy = {key: 3 * np.array(steps) for key, steps in calibrate(model.network, [inputs]).items()}
+    assert gap(np.asarray(Exact(model.network, roomy)(inputs)), np.asarray(model.network(inputs))) < 0.005

@@ -1,0 +1,88 @@
+"""The CPU engine in a process of its own: what it imports, forks, and users' own models."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scenes import YCBCR, gap, scene, write
+
+import oto_tf
+from oto_tf.graphs import store
+from oto_tf.inference import models
+from oto_tf.inference.engines import choice
+
+FORKING = """
+import multiprocessing, sys, numpy as np, oto_tf
+pixels = oto_tf.codecs.JPEG(30).degrade(np.random.default_rng(0).integers(0, 256, (300, 64, 3), "uint8"))
+def restore(spec):
+    try:
+        return oto_tf.restore(pixels, spec).sum()
+    except oto_tf.OtoError as error:
+        return str(error)
+first = restore("jpeg:30")
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    same, other = pool.map_async(restore, ["jpeg:30", "jpeg:31"]).get(60)
+print(same == first and other == restore("jpeg:31") != pixels.sum(), same)
+"""
+
+
+def python(code, *arguments, **settings):
+    environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"} | settings
+    result = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, env=environment)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_restoring_imports_no_tensorflow_and_turns_telemetry_off_before_the_runtime_loads(tmp_path):
+    code = """
+import os, sys
+def audit(event, arguments):
+    if event == "import" and arguments[0].startswith("onnxruntime") and os.environ.get("ORT_DISABLE_TELEMETRY") != "1":
+        os._exit(3)
+sys.addaudithook(audit)
+from oto_tf import geo
+geo.restore(*sys.argv[1:]), geo.open(sys.argv[1]).oto.restore().compute(), geo.chips(sys.argv[1], 16)[0]
+print(sorted({"keras", "onnx", "onnxruntime", "tensorflow"} & set(sys.modules)))
+"""
+    assert python(code, write(tmp_path / "a.tif", scene(32, 32), **YCBCR), tmp_path / "b.tif") == "['onnxruntime']\n"
+
+
+def test_a_forked_worker_restores_after_its_parent_has():
+    assert python(FORKING).startswith("True")
+
+
+def test_a_forked_worker_refuses_at_once_where_tensorflow_has_run():
+    assert "forked after they started" in python(FORKING, OTO_ENGINE="keras")
+
+
+def test_a_users_model_is_converted_once_in_another_process(tmp_path, monkeypatch):
+    network, pixels = oto_tf.OTO("RD", width=4), scene(21, 30)
+    network.set_weights([weight + 0.01 for weight in network.get_weights()])
+    network.save(tmp_path / "own.keras")
+    monkeypatch.setattr(store, "can_run_tensorflow", lambda: False)
+    restored = oto_tf.restore(pixels, "jpeg:30", tmp_path / "own.keras")
+    monkeypatch.delattr(store, "_convert")
+    models._start_engine.cache_clear()
+    assert np.array_equal(oto_tf.restore(pixels, "jpeg:30", tmp_path / "own.keras"), restored)
+    monkeypatch.setenv("OTO_ENGINE", "keras")
+    assert gap(oto_tf.restore(pixels, "jpeg:30", network), restored) <= 1 < gap(restored, pixels)
+
+
+@pytest.mark.parametrize(
+    ("settings", "gpu", "expected"),
+    [
+        ({}, False, "ONNX Runtime in int8 on the CPU"),
+        ({"CUDA_VISIBLE_DEVICES": "0"}, False, "ONNX Runtime in int8 on the CPU"),
+        ({"CUDA_VISIBLE_DEVICES": "0", "OTO_ENGINE": "onnx"}, True, "ONNX Runtime in int8 on the CPU"),
+        ({"CUDA_VISIBLE_DEVICES": "0", "OTO_PRECISION": "float32"}, True, "TensorFlow in float32 on the GPU"),
+        ({"OTO_PRECISION": "float32"}, False, "ONNX Runtime in float32 on the CPU"),
+        ({"OTO_PRECISION": "bfloat16"}, False, "TensorFlow in bfloat16 on the CPU"),
+    ],
+)
+def test_the_engine_follows_the_hardware_and_the_settings(settings, gpu, expected, monkeypatch):
+    monkeypatch.setattr(choice.keras_engine(), "has_gpu", lambda: gpu)
+    for name, value in ({"CUDA_VISIBLE_DEVICES": ""} | settings).items():
+        monkeypatch.setenv(name, value)
+    assert models.resolve("jpeg-fast").revision["engine"] == expected
