@@ -25,6 +25,7 @@ from .errors import AreaError
 from .lazy.files import read_restored, side_for
 from .limits import MAX_CHUNK
 from .read.area import Area
+from .read.listing import Sources
 from .read.random_access import with_random_access
 from .read.raster import Raster
 from .read.vectors import frame_of, in_pixels, read_features
@@ -53,7 +54,7 @@ class Chip:
 
 
 def chips(
-    source: str | os.PathLike[str],
+    source: Sources,
     size: int | None = 256,
     *,
     stride: int | None = None,
@@ -65,7 +66,7 @@ def chips(
     """Chips of a raster, restored as they are asked for. Each has the pixels that `geo.restore` gives there.
 
     Args:
-        source: A path or URL that GDAL can read.
+        source: A path or URL that GDAL can read. A list, a folder, STAC items or a table of paths is a mosaic.
         size: The side of a chip in pixels. With `features`, None gives each feature's own bounding box.
         stride: The step of the grid; the default is `size`. The last row and column move in to end on the edge.
         aoi: A vector file or GeoDataFrame. The grid covers its polygons alone.

@@ -17,8 +17,10 @@ from oto_tf.inference.models import ModelLike
 
 from .errors import DestinationError, SourceError
 from .read import handles
-from .read.access import GDAL_ERRORS, cause_of, is_virtual
+from .read.access import GDAL_ERRORS, cause_of, gdal_name, is_virtual
 from .read.files_behind import files_behind, files_named
+from .read.joining import joined
+from .read.listing import Sources
 from .run import chunking, journal
 from .run.fingerprint import fingerprint, origin_tags, source_versions
 from .run.job import Job, prepare
@@ -66,12 +68,13 @@ class Report:
 
 
 def restore(
-    source: str | os.PathLike[str],
+    source: Sources,
     destination: str | os.PathLike[str],
     *,
     model: ModelLike = "fast",
     codec: Codec | str | None = None,
     aoi: Any = None,
+    mosaic: bool = True,
     chunk: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -85,11 +88,12 @@ def restore(
     What cannot be improved is written with the same pixels, and the report says why.
 
     Args:
-        source: A path or URL that GDAL can read.
+        source: A path or URL that GDAL can read. A list, a folder, STAC items or a table of paths is a mosaic.
         destination: The file to write, or a store if it ends in .zarr. It appears only when it is whole.
         model: "fast", "best", a .keras file, a Keras model, or the grpc:// address of a served one.
         codec: How the source was compressed, if detection should be overridden: a codec value or a SPEC.
         aoi: A vector file or GeoDataFrame in any CRS. The result is cropped to it and masked outside it.
+        mosaic: Whether several files make one result. If False, they are refused.
         chunk: The side of a chunk in pixels. It changes memory and speed, not the result.
         workers: How many chunks are restored at once. With several GPUs and no cluster, how many of them are used.
         scheduler: The address of a dask scheduler. An active `dask.distributed.Client` is used without it.
@@ -103,6 +107,7 @@ def restore(
         Wrote clean.tif (100.0 Mpx in 11.2 s): restored jpeg:75,mode=420 with jpeg-fast.
     """
     output_format = format_of(destination)
+    source = joined(source) if mosaic else gdal_name(source)
     check_not_a_source(Path(destination), _inputs(source, aoi, model))
     path = output_format.check_destination(destination, overwrite)
     # Each use of GDAL would set up an environment of its own, at a cost that counts for a small file.

@@ -44,7 +44,7 @@ def check_not_a_file_name(folder: Path) -> None:
     if folder.suffix.lower() in (*FORMATS, ".vrt") and not folder.exists():
         raise DestinationError(
             f"Each source gets its own file, so the destination is a folder. Received: {folder}. "
-            "For one mosaic, join the sources with gdalbuildvrt and restore the VRT."
+            "For one mosaic, add --mosaic."
         )
 
 

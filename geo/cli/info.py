@@ -1,12 +1,10 @@
 """`oto info`."""
 
 import json
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from .messages import printable
-from .options import Aoi, CodecOverride, Json, Model
+from .options import Aoi, CodecOverride, Json, Model, Sources
 
 # Multiply-adds a second that one recent core sustains file to file, in float32 and with native bfloat16.
 _CORE_SPEEDS = 6e10, 1.3e11
@@ -14,7 +12,7 @@ _LISTED_GROUPS = 12
 
 
 def info(
-    source: Annotated[str, typer.Argument(metavar="SRC", help="A raster or URL.")],
+    sources: Sources,
     model: Model = "fast",
     codec: CodecOverride = None,
     aoi: Aoi = None,
@@ -31,7 +29,7 @@ def info(
     from ..run.summary import multiply_adds, note_on, outcomes_of, summarise
     from ..write.destination import Space
 
-    job = prepare(source, model, codec, aoi)
+    job = prepare(sources, model, codec, aoi)
     raster, plan, outcomes = job.raster, plan_for(job), outcomes_of(job)
     cells = cells_with_data(job, plan)
     space = Space.of(job, plan.area(cells))

@@ -4,6 +4,9 @@ from typing import Annotated
 
 import typer
 
+Sources = Annotated[
+    list[str], typer.Argument(metavar="SRC", help="A raster or URL. Several, or a folder, are a mosaic.")
+]
 Model = Annotated[
     str, typer.Option(metavar="tiny|fast|best|FILE", help="A pretrained size, a .keras file, or grpc://HOST:PORT/NAME.")
 ]

@@ -22,6 +22,7 @@ def restore(
     model: Model = "fast",
     codec: CodecOverride = None,
     aoi: Aoi = None,
+    mosaic: Annotated[bool, typer.Option("--mosaic", help="Join all the sources into one result.")] = False,
     chunk: Annotated[int | None, typer.Option(metavar="PX", help="The side of a chunk; it sets the memory.")] = None,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Chunks at once, or GPUs if several.")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this dask cluster.")] = None,
@@ -36,6 +37,7 @@ def restore(
 
     from .. import restoring
     from ..batch.pairing import check_not_a_file_name, check_not_an_original
+    from ..read.joining import joined
     from ..write.output import format_of
 
     if "" in (*sources, destination):
@@ -54,11 +56,15 @@ def restore(
         "resume": resume,
         "progress": not quiet,
     }
+    if mosaic:
+        sources = [joined(sources)]
     names_folder = destination.endswith(("/", os.sep)) or Path(destination).is_dir()
     if format_of(destination).is_folder:
         if len(sources) > 1:
-            raise ArgumentError("A Zarr store takes one source. Join several in a VRT first.")
+            raise ArgumentError("A Zarr store takes one source. Add --mosaic to join several.")
         names_folder = False
+    if mosaic and names_folder:
+        raise ArgumentError(f"A mosaic is one file, so its destination is no folder. Received: {destination}")
     if len(sources) > 1 or names_folder or Path(sources[0]).is_dir():
         if not names_folder:
             check_not_a_file_name(Path(destination))

@@ -1,6 +1,5 @@
 """A file's pixels, stored or restored, as a dask array that lists no tasks until part of it is computed."""
 
-import os
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +16,9 @@ from oto_tf.inference.restoration import chunk_side
 
 from ..errors import SourceError
 from ..read import handles
+from ..read.joining import joined
 from ..read.labels import label
+from ..read.listing import Sources
 from ..read.random_access import with_random_access
 from ..read.raster import SWATH, Block, Raster, stamp_of
 from ..run import workers
@@ -27,11 +28,11 @@ from ..run.source import RestoredSource
 _DEFAULT_SIDE = 1024
 
 
-def open(source: str | os.PathLike[str], *, masked: bool = False, chunk: int | None = None) -> xarray.DataArray:
+def open(source: Sources, *, masked: bool = False, chunk: int | None = None) -> xarray.DataArray:
     """Opens a raster of any size as a lazy (band, y, x) array of its stored pixels, ready for `.oto.restore()`.
 
     Args:
-        source: A path or URL that GDAL can read.
+        source: A path or URL that GDAL can read. A list, a folder, STAC items or a table of paths is a mosaic.
         masked: Whether to give floats with NaN wherever a mask, the alpha band or the nodata value hides a pixel.
         chunk: The side of a chunk in pixels.
 
@@ -41,7 +42,7 @@ def open(source: str | os.PathLike[str], *, masked: bool = False, chunk: int | N
     """
     # A VRT that is still open would go on showing the blocks of a file that has since been replaced.
     handles.forget_all()
-    raster = with_random_access(Raster.open(source))
+    raster = with_random_access(Raster.open(joined(source)))
     data = Pixels(raster, masked).lazily(_DEFAULT_SIDE if chunk is None else chunk)
     with raster.dataset() as dataset:
         array = label(data, dataset)

@@ -38,7 +38,7 @@ _REMOTE = re.compile(r"(https?|ftp)://|/vsi(curl|s3|gs|az|adls|oss|swift|hdfs|we
 _CATCHING_WARNINGS = threading.Lock()
 
 
-def gdal_name(source: str | os.PathLike[str]) -> str:
+def gdal_name(source: object) -> str:
     """The name by which GDAL opens a path or URL, from any working directory."""
     if not isinstance(source, str | os.PathLike):
         raise ArgumentError(f"A source is one path or URL. Received: {type(source).__name__}")
@@ -138,7 +138,7 @@ def open_raster(source: str | os.PathLike[str], options: Mapping[str, str] | Non
     if not is_virtual(name) and "No such file" in cause:
         raise SourceError(f"{source} does not exist.")
     if Path(name).is_dir():
-        raise NotARasterError(f"{source} is a folder, not a raster. Only the oto restore command takes a folder.")
+        raise NotARasterError(f"{source} is a folder, not a raster. Name one of its files.")
     if "not recognized as" in cause:
         raise NotARasterError(f"{source} is not a raster that GDAL can read{', or is out of reach' * is_remote(name)}.")
     raise SourceError(f"{source} cannot be opened; it may be {likely_faults(name)} ({cause})")

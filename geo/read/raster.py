@@ -21,6 +21,7 @@ from ..limits import MAX_BLOCK_BYTES, MAX_BLOCK_PIXELS, MAX_PIXELS
 from ..redaction import public_name
 from . import handles
 from .access import cause_of, gdal_name, is_remote, likely_faults
+from .documents import Document
 from .failures import faults_raised, lost_metadata_raised, retried
 from .gdal_hooks import GDAL_ERRORS
 from .prj import crs_of
@@ -106,7 +107,7 @@ class Raster:
 
     @property
     def label(self) -> str:
-        return public_name(self.name).removeprefix("/vsicurl/")
+        return self.name.label if isinstance(self.name, Document) else public_name(self.name).removeprefix("/vsicurl/")
 
     @property
     def is_mosaic(self) -> bool:

@@ -1,6 +1,5 @@
 """Preparing a source: every file that the result needs is checked and examined before any chunk is restored."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +12,7 @@ from ..detect.decision import FileDecision
 from ..errors import SourceError
 from ..read import handles
 from ..read.access import settings
+from ..read.listing import Sources
 from ..read.raster import Block, Raster
 from ..read.regions import Region
 from .footprint import Footprint
@@ -43,9 +43,7 @@ class Job:
         return self.footprint.mask(self.source.read(chunk), chunk)
 
 
-def prepare(
-    name: str | os.PathLike[str], model: ModelLike = "fast", codec: Codec | str | None = None, aoi: Any = None
-) -> Job:
+def prepare(name: Sources, model: ModelLike = "fast", codec: Codec | str | None = None, aoi: Any = None) -> Job:
     """Opens a source and examines its files inside the area of interest. The arguments are those of `restore`."""
     source = RestoredSource.open(name, model, codec)
     raster, footprint = source.raster, Footprint(source.raster, aoi)

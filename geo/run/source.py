@@ -1,6 +1,5 @@
 """The restored pixels of a source. Files, lazy arrays, chips and clusters all read them through this module."""
 
-import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +13,8 @@ from oto_tf.inference.models import Model, ModelLike, resolve
 from ..detect.decision import FileDecision, examine
 from ..read import handles
 from ..read.access import is_remote
+from ..read.joining import joined
+from ..read.listing import Sources
 from ..read.mosaic import RESAMPLED, find_regions, locate
 from ..read.raster import Block, Raster
 from ..read.regions import Region
@@ -46,10 +47,8 @@ class RestoredSource:
         return type(self), (self.raster, self.regions, self.codec, self.model, *caches)
 
     @classmethod
-    def open(
-        cls, source: str | os.PathLike[str], model: ModelLike = "fast", codec: Codec | str | None = None
-    ) -> "RestoredSource":
-        given, raster = None if codec is None else parse(codec), Raster.open(source)
+    def open(cls, source: Sources, model: ModelLike = "fast", codec: Codec | str | None = None) -> "RestoredSource":
+        given, raster = None if codec is None else parse(codec), Raster.open(joined(source))
         return cls(raster, tuple(find_regions(raster)), given, resolve(model))
 
     def regions_in(self, box: Box) -> list[Region]:

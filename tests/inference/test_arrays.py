@@ -94,7 +94,7 @@ def test_mixing_up_the_doors_names_the_right_one(tmp_path):
     with pytest.raises(oto_tf.OtoError, match=r"geo\.restore"):
         oto_tf.restore("ortho.tif", "clean.tif")
     with pytest.raises(oto_tf.OtoError, match="one path or URL"):
-        oto_tf.geo.restore(["a.tif", "b.tif"], tmp_path / "out.tif")
+        oto_tf.geo.restore(["a.tif", "b.tif"], tmp_path / "out.tif", mosaic=False)
     with pytest.raises(oto_tf.OtoError, match="dict of pixels, tables, mode"):
         oto_tf.load("jpeg-fast")(np.zeros((1, 8, 8, 3)))
 

@@ -30,8 +30,7 @@ def test_a_wildcard_without_a_destination_costs_no_original(oto, tmp_path):
     content = tiles[1].read_bytes()
     for options in ([], ["--overwrite"], ["--overwrite", "--co", "COMPRESS=DEFLATE"]):
         assert "looks like a source" in oto("restore", *tiles, *options).err
-    assert "gdalbuildvrt" in oto("restore", *tiles, tmp_path / "merged.tif").err
-    assert "is a folder" in oto("info", tmp_path).err
+    assert "--mosaic" in oto("restore", *tiles, tmp_path / "merged.tif").err
     assert tiles[1].read_bytes() == content and sorted(tmp_path.iterdir()) == tiles
     assert oto("restore", tiles[0], f"{tmp_path}/out.tif/").err.endswith("1 file: 1 restored.\n")
 
