@@ -1,6 +1,6 @@
 """Rectangles of pixels. Pure arithmetic, with no I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 Point = tuple[int, int]
@@ -78,6 +78,12 @@ class Box(NamedTuple):
             Box(cut.top, cut.right, cut.bottom, self.right),
         )
         return [box for box in around if box.area]
+
+
+def hull(boxes: Iterable[Box]) -> Box:
+    """The smallest box around some boxes."""
+    tops, lefts, bottoms, rights = zip(*boxes, strict=True)
+    return Box(min(tops), min(lefts), max(bottoms), max(rights))
 
 
 def sample_boxes(extent: Box, period: int, origin: Point = (0, 0)) -> list[Box]:

@@ -1,6 +1,7 @@
 """Deciding, once for each file, whether and how it is restored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 
 from rasterio.enums import ColorInterp
 
@@ -9,14 +10,17 @@ from oto_tf.codecs.jpeg_search import FINE_QUALITY, HIGHEST_QUALITY
 from oto_tf.errors import DecodedValueError
 from oto_tf.geometry import Box
 from oto_tf.inference.models import Model
+from oto_tf.inference.patchwork import Patch
 from oto_tf.inference.prepare import Decision, prepare
+from oto_tf.inference.restoration import Restoration
 
 from ..errors import SourceError
 from ..read.access import is_remote
 from ..read.failures import retried
 from ..read.raster import Raster
-from .headers import Detection, detect
+from .headers import Detection, detect, detect_tiles
 from .pixels import detect_in_pixels, image_info, sample_windows
+from .tile_stores import TileStore
 
 MODEL_TAG = "OTO_MODEL"
 
@@ -27,11 +31,39 @@ class FileDecision(Decision):
 
     Attributes:
         basis: Where the codec came from: "header", "pixels", "given" or "model".
-        lossless_parts: Parts that are left as they are in any case.
+        tiles: Where each tile has a header of its own. Then `codec` and `restoration` are only the usual ones.
     """
 
     basis: str | None = None
-    lossless_parts: tuple[Box, ...] = ()
+    tiles: TileStore | None = None
+
+    def patches(self, raster: Raster, box: Box) -> list[Patch]:
+        """The parts of a box that are restored, and how."""
+        if self.restoration is None:
+            return []
+        if self.tiles is None:
+            return [Patch(box, self.restoration)]
+        patches, (top, left) = [], self.restoration.origin
+        for tile, codec in retried(partial(_tile_codecs, raster, self.tiles, box), is_remote(raster.name)):
+            if restoration := _restoration_for(raster, codec, self.restoration):
+                # Tiles whose side is no multiple of a block each start a grid of their own.
+                origin = top + (tile.top - top) % codec.grid, left + (tile.left - left) % codec.grid
+                patches.append(Patch(tile & box, replace(restoration, origin=origin)))
+        return patches
+
+
+@lru_cache(maxsize=256)
+def _restoration_for(raster: Raster, codec: Codec, usual: Restoration) -> Restoration | None:
+    if codec == usual.codec:
+        return usual
+    image = image_info(raster, usual.origin, from_header=True)
+    return prepare(codec, usual.model, sample_windows(raster, codec.sample_grid, image.origin), image).restoration
+
+
+def _tile_codecs(raster: Raster, store: TileStore, box: Box) -> list[tuple[Box, Codec]]:
+    with raster.dataset() as dataset:
+        found = detect_tiles(store, dataset, store.places_in(box))
+    return [(store.box_of(place), each.codec) for place, each in found.items() if each.codec]
 
 
 def examine(raster: Raster, given: Codec | None, model: Model | str) -> FileDecision:
@@ -48,7 +80,7 @@ def examine(raster: Raster, given: Codec | None, model: Model | str) -> FileDeci
         decision = prepare(codec, model, sample_windows(raster, codec.sample_grid, image.origin), image)
     except DecodedValueError as error:
         raise SourceError(f"{raster.label} cannot be {codec}. {error}") from None
-    return FileDecision(**vars(decision), basis=basis, lossless_parts=detection.lossless_parts)
+    return FileDecision(**vars(decision), basis=basis, tiles=detection.tiles)
 
 
 def _find_codec(raster: Raster, given: Codec | None, model: Model | str) -> tuple[Detection, str]:

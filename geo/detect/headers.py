@@ -1,9 +1,9 @@
 """What a file's own headers say about how it was compressed. Quality tags are never trusted."""
 
-import io
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,13 @@ from rasterio.enums import ColorInterp
 from rasterio.io import DatasetReader
 
 from oto_tf.codecs import JPEG, Codec
-from oto_tf.geometry import Box, Point
+from oto_tf.geometry import Point
 
 from ..errors import SourceError
-from ..read.access import likely_faults, open_bytes, stored_file
-from . import jpeg2000_header, jpeg_header, nitf
+from ..read.access import is_remote, open_bytes, stored_file
+from . import jpeg2000_header, jpeg_header
 from .jpeg_header import JpegHeader, JpegHeaderError
-from .tile_stores import TileStore, read_database, read_mrf
+from .tile_stores import Database, Mrf, Nitf, Tiff, TileStore
 
 _RGB = {ColorInterp.red, ColorInterp.green, ColorInterp.blue}
 # The rare 4:4:0, 4:1:1 and 4:1:0 take the mode that leaves as many chroma samples, or the nearest to it.
@@ -33,8 +33,7 @@ _LOSSY_FORMATS = ("ECW", "MrSID", "AVIF", "HEIF")
 # Formats that hold no lossy codec, or whose lossy ones `detect` knows. Of any other, nothing is claimed.
 _KNOWN_FORMATS = {"AAIGrid", "BMP", "EHdr", "ENVI", "ERS", "GIF", "GTiff", "HFA", "JPEGXL", "NITF", "netCDF", "PNG"}
 _KNOWN_FORMATS |= {"PNM", "RST", "SAGA", "WEBP"}
-_SAMPLED_BLOCKS, _PIXELS_A_SAMPLE, _PROBES_A_RUN = 8, 2**16, 2**15
-_NITF_SEARCH = 2**20
+_FEW_TILES, _MANY_TILES = 8, 4096
 _LOSSY = "stored with loss"
 
 
@@ -46,7 +45,7 @@ class Detection:
         codec: The codec, not yet measured.
         origin: A corner of its block grid.
         reason: Why nothing can be restored, as a clause.
-        lossless_parts: Tiles that are stored in another way, and pass through.
+        tiles: Where each tile has a header of its own. Then `codec` is only the usual one.
         is_other_codec: Whether the reason is a lossy codec that only a user's model of pairs could restore.
         loss: How to report the loss, if the headers prove any. Those of reversible JPEG 2000 cannot.
         is_known: Whether the headers could be read at all. If not, the lack of a codec proves nothing.
@@ -55,7 +54,7 @@ class Detection:
     codec: Codec | None = None
     origin: Point = (0, 0)
     reason: str | None = None
-    lossless_parts: tuple[Box, ...] = ()
+    tiles: TileStore | None = None
     is_other_codec: bool = False
     loss: str | None = None
     is_known: bool = True
@@ -81,13 +80,13 @@ def detect(dataset: DatasetReader) -> Detection:
             return _tiff(dataset, ycbcr=compression == "YCbCr JPEG")
         if dataset.driver == "JPEG":
             with open_bytes(stored_file(dataset)) as file:
-                return _from_headers([jpeg_header.parse(file)], dataset)
+                return _from_headers((jpeg_header.parse(file),), _is_rgb(dataset))
         if dataset.driver == "NITF" and compression == "JPEG":
-            return _nitf(dataset)
+            return _tile_store(Nitf.of(dataset), dataset)
         if dataset.driver in ("GPKG", "MBTiles"):
-            return _tile_store(read_database(dataset), dataset)
+            return _tile_store(Database.of(dataset), dataset)
         if dataset.driver == "MRF" and compression in ("JPEG", "JPNG"):
-            return _tile_store(read_mrf(dataset), dataset)
+            return _tile_store(Mrf.of(dataset), dataset)
     except JpegHeaderError as error:
         return _jpeg(reason=f"it is JPEG, but {error}")
     if structure.get("COMPRESSION_REVERSIBILITY") == "LOSSY" or dataset.driver in _LOSSY_FORMATS:
@@ -95,6 +94,26 @@ def detect(dataset: DatasetReader) -> Detection:
     if compression.startswith("LERC") and float(structure.get("MAX_Z_ERROR", 0)):
         return _no_model("LERC")
     return Detection(is_known=dataset.driver in _KNOWN_FORMATS)
+
+
+def detect_tiles(store: TileStore, dataset: DatasetReader, places: Sequence[Point]) -> dict[Point, Detection]:
+    """What each of these tiles' own headers say. Those that are not JPEG are left out."""
+    streams: dict[Point, list[Any]] = {}
+    for place, header in store.headers(dataset, places):
+        streams.setdefault(place, []).append(header)
+    found, rgb = {}, _is_rgb(dataset)
+    for place, headers in streams.items():
+        if error := next((each for each in headers if isinstance(each, JpegHeaderError)), None):
+            found[place] = _jpeg(reason=f"it is JPEG, but {error}")
+        else:
+            # GDAL repeats the one band of a database's grey tile as red, green and blue.
+            repeated = isinstance(store, Database) and len(headers[0].sampling) == 1
+            found[place] = _from_headers(tuple(headers), rgb and not repeated)
+    return found
+
+
+def _is_rgb(dataset: DatasetReader) -> bool:
+    return set(dataset.colorinterp[:3]) == _RGB
 
 
 def _is_overview(dataset: DatasetReader) -> bool:
@@ -105,17 +124,14 @@ def _no_model(name: str) -> Detection:
     return _jpeg(reason=f"it is lossy {name}, for which there is no model", is_other_codec=True, loss=_LOSSY)
 
 
-def _from_headers(headers: Sequence[JpegHeader], dataset: DatasetReader) -> Detection:
-    """One codec for a file's streams. Where tables differ it takes the finer steps, which is the cautious choice."""
-    first = max(headers, key=lambda header: len(header.sampling))
-    headers = [header for header in headers if len(header.sampling) == len(first.sampling)]
+@lru_cache(maxsize=256)
+def _from_headers(headers: tuple[JpegHeader, ...], rgb: bool) -> Detection:
+    """One codec for the streams of one tile's bands. Where their tables differ it takes the finer steps."""
+    first = headers[0]
     if not all(header.tables for header in headers):
         return Detection(reason="it is lossless JPEG")
     if any(header.sampling != first.sampling for header in headers):
-        return _jpeg(reason="its JPEG tiles differ in their subsampling")
-    for length, block in zip(dataset.shape, dataset.block_shapes[0], strict=True):
-        if block % 8 and 1 < block < length:
-            return _jpeg(reason=f"its JPEG tiles of {block} px do not form one block grid")
+        return _jpeg(reason="its JPEG bands differ in their sampling")
     steps = np.min([header.tables for header in headers], axis=0)
     if first.ycbcr:
         luma, *chroma = first.sampling
@@ -125,55 +141,40 @@ def _from_headers(headers: Sequence[JpegHeader], dataset: DatasetReader) -> Dete
         return _jpeg(JPEG(mode=_SUBSAMPLINGS[ratio], tables=[steps[0], steps[1:].min(axis=0)], bits=first.bits))
     if len(set(first.sampling)) > 1:
         return _jpeg(reason="its JPEG bands differ in their sampling")
-    mode = "rgb" if set(dataset.colorinterp[:3]) == _RGB else "grey"
-    return _jpeg(JPEG(mode=mode, tables=steps.min(axis=0), bits=first.bits))
+    return _jpeg(JPEG(mode="rgb" if rgb else "grey", tables=steps.min(axis=0), bits=first.bits))
 
 
 def _tiff(dataset: DatasetReader, ycbcr: bool) -> Detection:
-    tables = bytes.fromhex(dataset.get_tag_item("JPEGTABLES", "TIFF", bidx=1) or "")
-    headers = []
     overviews = [name for name in dataset.files if name.endswith(".ovr")] if _is_overview(dataset) else []
-    with open_bytes(overviews[0] if overviews else stored_file(dataset)) as file:
-        for offset in _block_offsets(dataset):
-            file.seek(offset)
-            if not file.read(2):
-                raise SourceError(f"{dataset.name} lacks a tile's bytes; it may be {likely_faults(dataset.name)}.")
-            file.seek(offset)
-            # In a TIFF the photometric tag decides the colour space, whatever the stream's own markers say.
-            headers.append(replace(jpeg_header.parse(file, tables), ycbcr=ycbcr))
-    return _from_headers(headers, dataset) if headers else Detection(reason="no stored tile was found in it")
-
-
-def _block_offsets(dataset: DatasetReader) -> Iterator[int]:
-    """The first stored block in each of a few equal runs of blocks. A sparse file leaves some out."""
-    down, across = (-(-length // block) for length, block in zip(dataset.shape, dataset.block_shapes[0], strict=True))
-    run = -(-down * across // min(_SAMPLED_BLOCKS, 1 + dataset.height * dataset.width // _PIXELS_A_SAMPLE))
-    for start in range(0, down * across, run):
-        probes = range(start, min(start + run, down * across), 1 + run // _PROBES_A_RUN)
-        names = (f"BLOCK_OFFSET_{i % across}_{i // across}" for i in probes)
-        if offset := next(filter(None, (dataset.get_tag_item(name, "TIFF", bidx=1) for name in names)), None):
-            yield int(offset)
-
-
-def _nitf(dataset: DatasetReader) -> Detection:
-    with open_bytes(stored_file(dataset)) as file:
-        try:
-            start, _ = nitf.image_span(file, nitf.image_number(dataset.name))
-        except ValueError as error:
-            raise JpegHeaderError(f"its NITF header does not say where: {error}") from None
-        file.seek(start)
-        # Fill bytes may come before the first block's stream.
-        file.seek(start + max(file.read(_NITF_SEARCH).find(b"\xff\xd8\xff"), 0))
-        return _from_headers([jpeg_header.parse(file)], dataset)
+    store = Tiff.of(dataset, overviews[0] if overviews else stored_file(dataset), ycbcr)
+    if not (found := _usual_tile(store, dataset)):
+        return Detection(reason="no stored tile was found in it")
+    # A COG is written in one pass with one set of tables, and fetching each header would double the requests.
+    is_cog = store.tables and dataset.tags(ns="IMAGE_STRUCTURE").get("LAYOUT") == "COG"
+    return replace(found, tiles=None) if is_cog and is_remote(store.name) else found
 
 
 def _tile_store(store: TileStore | None, dataset: DatasetReader) -> Detection:
     if store is None:
         return Detection(is_known=False)
-    if not store.jpeg_samples:
-        return _no_model("WebP") if store.has_webp else Detection()
-    found = _from_headers([jpeg_header.parse(io.BytesIO(tile)) for tile in store.jpeg_samples], dataset)
-    if isinstance(found.codec, JPEG) and found.codec.mode == "rgb" and dataset.driver != "MRF":
-        # GDAL repeats a grey tile's one band as red, green and blue.
-        found = _jpeg(JPEG(mode="grey", tables=found.codec.tables))
-    return replace(found, origin=store.origin, lossless_parts=store.other_tiles)
+    if found := _usual_tile(store, dataset):
+        return found
+    return _no_model("WebP") if isinstance(store, Database) and store.has_webp() else Detection()
+
+
+def _usual_tile(store: TileStore, dataset: DatasetReader) -> Detection | None:
+    """The commonest codec that can be restored among some tiles, which names the file's in reports."""
+
+    def restorable(found: Detection) -> bool:
+        return found.codec is not None and not found.codec.why_untouched()
+
+    counts: Counter[Detection] = Counter()
+    for count in (_FEW_TILES,) if is_remote(store.name) else (_FEW_TILES, _MANY_TILES):
+        counts.update(detect_tiles(store, dataset, store.spread(dataset, count)).values())
+        if not counts or any(map(restorable, counts)):
+            break
+    if not counts:
+        return None
+    usual = max(counts, key=lambda found: (restorable(found), counts[found]))
+    is_one_tile = store.origin == (0, 0) and store.shape[0] >= dataset.height and store.shape[1] >= dataset.width
+    return replace(usual, origin=store.origin, tiles=None if is_one_tile else store)

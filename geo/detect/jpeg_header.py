@@ -65,6 +65,15 @@ def parse(stream: BinaryIO, shared_tables: bytes = b"") -> JpegHeader:
     return JpegHeader(used, tuple(divmod(factor, 16) for factor in factors), frame[0], ycbcr and len(names) == 3)
 
 
+def up_to_scan(stream: BinaryIO) -> bytes:
+    """The bytes of the header that starts at the stream's position, for other streams to take their tables from."""
+    start = stream.tell()
+    _segments(stream)
+    length = stream.tell() - start
+    stream.seek(start)
+    return stream.read(length)
+
+
 def _segments(stream: BinaryIO) -> list[tuple[int, bytes]]:
     """The segments before the first scan. One that holds a thumbnail is passed over whole, tables and all."""
     if stream.read(2) != b"\xff\xd8":

@@ -2,6 +2,7 @@
 
 import io
 import re
+import struct
 from typing import BinaryIO
 
 SIGNATURES = (b"NITF02.10", b"NSIF01.00", b"NITF02.00")
@@ -9,6 +10,7 @@ _HEADER_LENGTH_AT = 354
 # In version 2.0, this downgrading code adds a field before the lengths.
 _DOWNGRADE_AT, _BY_EVENT, _EVENT_LENGTH = 280, b"999998", 40
 _STREAM_STARTS = (b"\xff", b"\x00\x00\x00\x0cjP")
+_JPEG_START, _ABSENT, _PIECE = b"\xff\xd8\xff", 0xFFFFFFFF, 2**20
 
 
 def image_number(name: str) -> int:
@@ -18,10 +20,40 @@ def image_number(name: str) -> int:
 
 
 def image_span(file: BinaryIO, image: int) -> tuple[int, int]:
-    """Where an image's data starts and stops. The file header lists each subheader's and image's length, as digits.
+    """Where an image's data starts and stops.
 
     Raises:
         ValueError: The header is damaged.
+    """
+    return _layout(file, image)[1:]
+
+
+def first_stream(file: BinaryIO, image: int) -> int:
+    """Where an image's first JPEG stream starts. Fill bytes may come before it."""
+    file.seek(start := image_span(file, image)[0])
+    return start + max(file.read(_PIECE).find(_JPEG_START), 0)
+
+
+def block_streams(file: BinaryIO, image: int, count: int) -> list[int | None]:
+    """Where each of `count` blocks' JPEG streams starts; None for one that is masked or cannot be found."""
+    table, start, stop = _layout(file, image)
+    file.seek(table + 4)
+    if table < start and (lengths := struct.unpack(">3H", file.read(6)))[0]:
+        file.seek(-(-lengths[2] // 8), io.SEEK_CUR)
+        offsets = (int.from_bytes(file.read(4)) for _ in range(count))
+        return [None if offset == _ABSENT else start + offset for offset in offsets]
+    found: list[int | None] = []
+    for at in range(start, stop, _PIECE):
+        file.seek(at)
+        piece = file.read(min(_PIECE + len(_JPEG_START) - 1, stop - at))
+        found += [at + match.start() for match in re.finditer(_JPEG_START, piece)]
+    return (found + [None] * count)[:count]
+
+
+def _layout(file: BinaryIO, image: int) -> tuple[int, int, int]:
+    """The start of an image's table of masked blocks, if any, and its data's start and stop.
+
+    The file header lists each subheader's and image's length, as digits.
     """
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
@@ -37,6 +69,5 @@ def image_span(file: BinaryIO, image: int) -> tuple[int, int]:
     if not 0 <= start < size:
         raise ValueError("the image lies outside the NITF")
     file.seek(start)
-    if not (first := file.read(6)).startswith(_STREAM_STARTS):  # A table of masked blocks, which gives its length.
-        start += int.from_bytes(first[:4])
-    return start, min(stop, size)
+    first = file.read(6)
+    return start, start + (0 if first.startswith(_STREAM_STARTS) else int.from_bytes(first[:4])), min(stop, size)

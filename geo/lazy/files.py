@@ -124,8 +124,9 @@ def read_restored(source: RestoredSource, box: Box, side: int | None = None) -> 
     side = side or side_for(source.model)
     with handles.cache_of(raster.cache_for(box.shape[0])):
         regions = source.regions_in(box)
-        for region in (region for region in regions if region.copied and region.name != raster.name):
-            _check_unchanged(source.file_of(region))
+        for region in source.regions_in(box.grown(source.reach)):
+            if region.copied and region.name != raster.name:
+                _check_unchanged(source.file_of(region))
         for reason in {source.decision(region).reason for region in regions} - {None}:
             subject = "Part of " if len(source.regions) > 1 else ""
             warnings.warn(f"{subject}{raster.label} was left as it is, because {reason}.", stacklevel=1)

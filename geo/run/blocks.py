@@ -1,11 +1,10 @@
 """Reading a box of a file with its halo, and restoring it."""
 
-from collections.abc import Hashable, Sequence
-
 import numpy as np
 
 from oto_tf.geometry import Box
-from oto_tf.inference.restoration import Restoration, as_index
+from oto_tf.inference import patchwork
+from oto_tf.inference.restoration import as_index
 
 from ..detect.decision import FileDecision
 from ..detect.jpeg_leftovers import check_no_leftovers
@@ -14,42 +13,31 @@ from ..read.raster import Block, Raster
 
 def restore_file(raster: Raster, decision: FileDecision, box: Box) -> tuple[Block, Block]:
     """A box of one file, as stored and as restored."""
-    return restore_files([(raster, decision, box)])[0]
+    patches = decision.patches(raster, box)
+    block = read_whole(raster, held := patchwork.needed(patches, box))
+    stored = cropped(block, box, held)
+    if not patches:
+        return stored, stored
+    return stored, with_image(raster, stored, patchwork.restore(patches, box, held, *raster.image_of(block)))
 
 
-def restore_files(parts: Sequence[tuple[Raster, FileDecision, Box]]) -> list[tuple[Block, Block]]:
-    """Boxes of several files. Those with the same restoration and shape go through the model as one batch."""
-    stored: list[Block] = []
-    images: dict[int, np.ndarray] = {}
-    alike: dict[tuple[Restoration, Box, Hashable], dict[int, np.ndarray]] = {}
-    for index, (raster, decision, box) in enumerate(parts):
-        restoration = decision.restoration
-        needed = box if restoration is None else restoration.needed(box)
-        block, wanted = raster.read(needed), box.within(needed)
-        if raster.driver == "JPEG" and box.bottom == raster.shape[0]:
-            check_no_leftovers(raster)
-        stored.append(Block(block.pixels[wanted], None if block.mask is None else block.mask[wanted]))
-        if restoration is not None:
-            image, valid = raster.image_of(block)
-            if valid is None and len(parts) > 1:
-                alike.setdefault((restoration, box, (image.shape, image.dtype)), {})[index] = image
-            else:
-                images[index] = restoration.restore(box, image, valid)
-    for (restoration, box, _), group in alike.items():
-        images.update(zip(group, restoration.restore(box, np.stack(list(group.values()))), strict=True))
-    return [
-        (block, _with_image(block, images[index], *parts[index]) if index in images else block)
-        for index, block in enumerate(stored)
-    ]
+def read_whole(raster: Raster, box: Box) -> Block:
+    """A box of a file, which is refused if its end shows that it is damaged."""
+    block = raster.read(box)
+    if raster.driver == "JPEG" and box.bottom == raster.shape[0]:
+        check_no_leftovers(raster)
+    return block
 
 
-def _with_image(stored: Block, pixels: np.ndarray, raster: Raster, decision: FileDecision, box: Box) -> Block:
-    """The stored block with its image bands replaced by `pixels`, except in lossless parts and at nodata."""
+def cropped(block: Block, box: Box, held: Box) -> Block:
+    return Block(block.pixels[box.within(held)], None if block.mask is None else block.mask[box.within(held)])
+
+
+def with_image(raster: Raster, stored: Block, pixels: np.ndarray) -> Block:
+    """The stored block with its image bands replaced by `pixels`, except at nodata."""
     if raster.alpha_bands:
         image, pixels = pixels, stored.pixels.copy()
         pixels[..., as_index(raster.image_bands)] = image
-    for part in decision.lossless_parts:
-        pixels[(part & box).within(box)] = stored.pixels[(part & box).within(box)]
     return Block(off_nodata(raster, pixels, stored.pixels), stored.mask)
 
 

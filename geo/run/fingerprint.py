@@ -34,7 +34,7 @@ def source_versions(source: RestoredSource, footprint: Footprint) -> dict[str, A
     Names are relative, so that the files can be moved together, and hold no secret.
     """
     raster = source.raster
-    needed = {region.name for region in source.regions if _shows(region.box, footprint)}
+    needed = {region.name for region in source.regions if _shows(region.box.grown(source.reach), footprint)}
     files = files_behind(raster.name, without={region.name for region in source.regions} - needed)
     # Behind a warped VRT nothing tells which files an area needs, and asking a server for all could take hours.
     unplaced = {file for file in files[1:] if is_remote(file) and file not in needed} if footprint.area else set()

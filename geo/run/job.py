@@ -49,11 +49,12 @@ def prepare(name: Sources, model: ModelLike = "fast", codec: Codec | str | None 
     raster, footprint = source.raster, Footprint(source.raster, aoi)
     decisions, failures = {}, []
     with handles.cache_of(raster.cache_for(0)), settings():
-        for region in source.regions_in(footprint.box):
-            if region.name and footprint.touches(region.box):
+        for region in source.regions_in(footprint.box.grown(source.reach)):
+            if region.name and footprint.touches(region.box.grown(source.reach)):
                 try:
                     source.file_of(region)
-                    decisions[region] = source.decision(region)
+                    if (region.box & footprint.box).area and footprint.touches(region.box):
+                        decisions[region] = source.decision(region)
                 except SourceError as error:
                     failures.append(error)
     if failures and raster.is_mosaic:

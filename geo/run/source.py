@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from oto_tf.codecs import Codec, parse
-from oto_tf.geometry import Box
-from oto_tf.inference.models import Model, ModelLike, resolve
+from oto_tf.codecs import JPEG, Codec, parse
+from oto_tf.geometry import Box, hull
+from oto_tf.inference.models import Model, ModelLike, choose, resolve
+from oto_tf.inference.restoration import reach
 
 from ..detect.decision import FileDecision, examine
 from ..read import handles
@@ -58,7 +59,15 @@ class RestoredSource:
 
     def narrowed(self, box: Box) -> "RestoredSource":
         """The same source with only the regions that one box needs, which is cheap to send to a worker."""
-        return RestoredSource(self.raster, tuple(self.regions_in(box)), self.codec, self.model)
+        around = hull([box.grown(self.reach), *(region.box.grown(1) for region in self.regions_in(box))])
+        return RestoredSource(self.raster, tuple(self.regions_in(around)), self.codec, self.model)
+
+    @cached_property
+    def reach(self) -> int:
+        """How far from a box the files of a mosaic may lie that are its context."""
+        if len(self.regions) < 2 and all(region.located for region in self.regions):
+            return 0
+        return reach(choose(self.model, JPEG()) if isinstance(self.model, str) else self.model)
 
     def file_of(self, region: Region) -> Raster:
         if region.name == self.raster.name:
@@ -80,11 +89,13 @@ class RestoredSource:
         with handles.cache_of(self.raster.cache_for(box.shape[0])):
             if not self.raster.is_mosaic:
                 return restore_file(self.raster, self.decision(Region.whole(self.raster)), box)[1]
-            regions = self.regions_in(box)
-            traced = any(is_remote(region.name) and self.file_of(region).traced for region in regions)
-            return composite(
-                replace(self.raster, traced=True) if traced else self.raster, box, [*map(self._layer, regions)]
-            )
+            shown = {region: self._layer(region, box) for region in self.regions_in(box)}
+            near = box.grown(self.reach) if any(layer.scope for layer in shown.values()) else box
+            layers = [
+                shown.get(each) or Layer(each, self._file(each), FileDecision()) for each in self.regions_in(near)
+            ]
+            traced = any(is_remote(region.name) and self.file_of(region).traced for region, *_ in layers)
+            return composite(replace(self.raster, traced=True) if traced else self.raster, box, near, layers)
 
     def _parts(self, region: Region) -> list[Region]:
         if region.located:
@@ -93,8 +104,36 @@ class RestoredSource:
             self._located[region] = locate(self.raster, region)
         return self._located[region]
 
-    def _layer(self, region: Region) -> Layer:
-        return Layer(region, self.file_of(region) if region.copied else self.raster, self.decision(region))
+    def _file(self, region: Region) -> Raster:
+        return self.file_of(region) if region.copied else self.raster
+
+    def _layer(self, region: Region, box: Box) -> Layer:
+        layer = Layer(region, self._file(region), self.decision(region))
+        # A wavelet codec leaves no step at a file's edge that its model would know.
+        if (
+            layer.decision.restoration
+            and isinstance(layer.decision.codec, JPEG)
+            and layer.file.dtype == self.raster.dtype
+        ):
+            return layer._replace(scope=self._scope(layer.extent, box.grown(self.reach)))
+        return layer
+
+    def _scope(self, file: Box, near: Box) -> Box | None:
+        """A file's extent, carried on to the mosaic's edge on each side where another file adjoins it.
+
+        Sides beyond `near` cannot matter, and their neighbours are not opened. None if no nearer side is adjoined.
+        """
+        top, left, bottom, right = file
+        rims = (
+            Box(top - 1, left, top, right),
+            Box(top, left - 1, bottom, left),
+            Box(bottom, left, bottom + 1, right),
+            Box(top, right, bottom, right + 1),
+        )
+        adjoined = {rim: any(each.copied for each in self.regions_in(rim)) for rim in rims if (rim & near).area}
+        sides = zip(rims, file, hull([file, self.raster.extent]), strict=True)
+        scope = Box(*(far if adjoined.get(rim, True) else own for rim, own, far in sides))
+        return scope if any(adjoined.values()) else None
 
     @cached_property
     def _region_edges(self) -> np.ndarray:

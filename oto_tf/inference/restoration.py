@@ -52,19 +52,19 @@ class Restoration:
 
         Args:
             box: What to return.
-            pixels: (height, width, bands) of `needed(box)`. If all are valid, it may be a stack of such images.
+            pixels: (height, width, bands) of `needed(box)`.
             valid: Where they are valid, as (height, width, 1 or bands); None if everywhere.
         """
         context, inside = self.context(box), self.needed(box)
-        result = pixels[..., *box.within(inside), :].copy()
+        result = pixels[box.within(inside)].copy()
         if valid is not None and not valid[box.within(inside)].any():
             return result
         if inside != context:
             rows, columns = inside.within(context)
             margins = (rows.start, context.shape[0] - rows.stop), (columns.start, context.shape[1] - columns.stop)
-            pixels = np.pad(pixels, ((0, 0), *margins, (0, 0))[-pixels.ndim :], "edge")
+            pixels = np.pad(pixels, (*margins, (0, 0)), "edge")
             valid = None if valid is None else np.pad(valid, (*margins, (0, 0)), "edge")
-        wanted = ..., *box.within(context), slice(None)
+        wanted = box.within(context)
         for pass_ in self.passes(pixels.shape[-1], pixels.dtype):
             bands = as_index(pass_.bands)
             known = None if valid is None else valid if valid.shape[2] == 1 else valid[..., bands]
@@ -95,8 +95,7 @@ class Restoration:
         if valid is not None:
             # A model of pairs takes stored values, whose middle it has recorded.
             scaled = fill_masked(scaled, valid, self.model.card.provenance.get("means", _MID_GREY))
-        stack = scaled.reshape(-1, *scaled.shape[-3:])
-        restored = self.model.engine().run(stack, pass_.parameters).reshape(scaled.shape)
+        restored = self.model.engine().run(scaled[None], pass_.parameters)[0]
         if as_stored:
             return restored
         restored = restored / np.float32(pass_.gain) + offset
@@ -107,6 +106,12 @@ class Restoration:
 def as_index(bands: Sequence[int]) -> slice | list[int]:
     """A slice where possible, because it copies nothing."""
     return slice(bands[0], bands[-1] + 1) if tuple(bands) == tuple(range(bands[0], bands[-1] + 1)) else list(bands)
+
+
+def reach(model: Model) -> int:
+    """How far from a box its context may lie, whatever the grid's origin and the mask."""
+    card = model.card
+    return card.halo + round_up(FILL_REACH, card.alignment) + card.alignment
 
 
 def chunk_side(model: Model) -> int:

@@ -3,7 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import rasterio
-from scenes import CRS, YCBCR, gap, read, scene, vrt, write
+from affine import Affine
+from scenes import CRS, YCBCR, area, gap, read, scene, vrt, write
 
 from oto_tf import geo
 from oto_tf.geo.read.raster import Raster
@@ -49,9 +50,10 @@ def test_each_source_has_its_own_tables_and_grid(oto, tmp_path):
     inner = vrt(tmp_path / "inner.vrt", (101, 178), [(files[1], 0, 0), (files[2], 0, 87)])
     mosaic = vrt(tmp_path / "outer.vrt", (104, 330), [(files[0], 3, 0), (inner, 3, 83), (files[3], 3, 261)])
     one_by_one = np.hstack([restored(file) for file in files])
-    for chunk in (None, 48):
-        result = restored(mosaic, chunk=chunk)
-        assert gap(result[3:], one_by_one) <= 1 and not result[:3].any()
+    result, far_from_joins = restored(mosaic), np.abs(np.arange(330)[:, None] - edges[1:-1]).min(axis=1) > 32
+    assert gap(result[3:, far_from_joins], one_by_one[:, far_from_joins]) <= 1 and not result[:3].any()
+    assert gap(restored(mosaic, chunk=48), result) <= 1
+    assert psnr(clean, result[3:]) > psnr(clean, one_by_one) - 0.02
     assert gap(result[3:, 261:], clean[:, 261:]) == 0
     assert psnr(clean, result[3:]) > psnr(clean, read(mosaic)[3:]) + 0.5
     assert "restore 3 sources of" in (said := oto("info", mosaic).out) and "leave 1 source unchanged" in said
@@ -63,7 +65,8 @@ def test_a_regular_grid_is_pasted_without_gdal_composing_it(tile, tmp_path, monk
     with monkeypatch.context() as patch:
         patch.setattr(compositing, "_is_tiled_by", lambda *_: False)
         composed = restored(mosaic, chunk=112)
-    monkeypatch.setattr(compositing, "_swap", None)
+    read_file = Raster.read
+    monkeypatch.setattr(Raster, "read", lambda raster, box: None if raster.is_mosaic else read_file(raster, box))
     assert gap(restored(mosaic, chunk=112), composed) == 0
     np.testing.assert_array_equal(composed == 100, read(mosaic) == 100)
 
@@ -150,9 +153,9 @@ def test_a_nested_vrt_of_any_name_and_a_relative_part(tile, tmp_path):
 def test_a_thousand_sources(tmp_path):
     file = write(tmp_path / "small.tif", scene(9, 9, 1), compress="jpeg")
     places = [(file, 9 * row, 9 * column) for row in range(25) for column in range(40)]
-    assert (
-        gap(restored(vrt(tmp_path / "a.vrt", (225, 360), places, bands=1)), np.tile(restored(file), (25, 40, 1))) == 0
-    )
+    mosaic = vrt(tmp_path / "a.vrt", (225, 360), places, bands=1)
+    inner = restored(mosaic)[45:180, 45:315]
+    assert gap(inner, np.tile(inner[:9, :9], (15, 30, 1))) <= 1 < gap(inner, read(mosaic)[45:180, 45:315])
 
 
 def test_resampled_or_rescaled_sources_pass_through(tile, tmp_path):
@@ -183,19 +186,48 @@ def test_limits_are_refused_at_once(oto, tile, tmp_path):
         assert result.status == 1 and said in result.err
 
 
-def test_alike_tiles_go_through_the_model_together_and_come_out_as_one_by_one(tmp_path, monkeypatch):
-    clean, qualities = scene(45, 6 * 50), (40, 80, 40, 40, 80, 40)
-    files = [
-        write(tmp_path / f"{i}.tif", clean[:, 50 * i : 50 * i + 50], **YCBCR | {"jpeg_quality": quality})
-        for i, quality in enumerate(qualities)
+def cut_up(folder, clean, side, holes=(), **coding):
+    """A mosaic of square files."""
+    places = [(top, left) for top in range(0, len(clean), side) for left in range(0, clean.shape[1], side)]
+    sources = [
+        (write(folder / f"{top}-{left}.tif", clean[top : top + side, left : left + side], **coding), top, left)
+        for top, left in places
+        if (top, left) not in holes
     ]
-    one_by_one = np.hstack([restored(file) for file in files])
+    return vrt(folder / "a.vrt", clean.shape[:2], sources)
+
+
+def test_alike_files_go_through_the_model_together_and_come_out_as_one_file(tmp_path, monkeypatch):
+    clean, coding = scene(96, 144), YCBCR | {"blockxsize": 48, "blockysize": 48, "jpeg_quality": 30}
+    expected, mosaic = restored(write(tmp_path / "whole.tif", clean, **coding)), cut_up(tmp_path, clean, 48, **coding)
+    assert gap(restored(mosaic, chunk=32), expected) <= 1
     engine, shapes = models.resolve("jpeg-fast").engine(), []
     run = engine.run
-    monkeypatch.setattr(engine, "run", lambda pixels, given: shapes.append(pixels.shape[:-3]) or run(pixels, given))
-    mosaic = vrt(tmp_path / "a.vrt", (45, 300), [(file, 0, 50 * i) for i, file in enumerate(files)])
-    assert gap(restored(mosaic), one_by_one) == 0
-    assert sorted(shapes) == [(2,), (4,)]
+    monkeypatch.setattr(engine, "run", lambda pixels, given: shapes.append(pixels.shape) or run(pixels, given))
+    assert gap(restored(mosaic), expected) == 0
+    assert shapes == [(1, 96, 144, 3)]
+
+
+@pytest.mark.parametrize("side", [48, 45])
+def test_joins_and_gaps_are_the_same_in_any_chunk_area_or_slice(side, tmp_path):
+    clean = scene(3 * side, 4 * side)
+    mosaic = cut_up(tmp_path, clean, side, holes=[(side, side), (0, 3 * side)], **YCBCR)
+    whole = restored(mosaic)
+    assert gap(restored(mosaic, chunk=32), whole) <= 1
+    np.testing.assert_array_equal(whole.any(axis=2), read(mosaic).any(axis=2))
+    corners = [(2 * side, 0), (3 * side, 0), (3 * side, side), (2 * side, side)]
+    part = restored(mosaic, aoi=area(corners, transform=Affine(1, 0, 0, 0, -1, 0)))
+    assert gap(part, whole[:side, 2 * side : 3 * side]) <= 1
+    assert gap(geo.open(mosaic)[:, 2:9, 3:side].oto.restore().values.transpose(1, 2, 0), whole[2:9, 3:side]) <= 1
+
+
+def test_overlapping_files_keep_their_own_pixels_as_context(tmp_path):
+    clean = scene(64, 200)
+    files = [(write(tmp_path / f"{left}.tif", clean[:, left : left + 120], **YCBCR), 0, left) for left in (0, 80)]
+    mosaic = vrt(tmp_path / "a.vrt", (64, 200), files)
+    whole = restored(mosaic)
+    assert gap(whole[:, :80], restored(files[0][0])[:, :80]) <= 1
+    assert gap(restored(mosaic, chunk=32), whole) <= 1
 
 
 def test_a_tile_is_opened_without_its_georeferencing_but_with_its_sidecars(tmp_path):
