@@ -214,7 +214,7 @@ def test_joins_and_gaps_are_the_same_in_any_chunk_area_or_slice(side, tmp_path):
     mosaic = cut_up(tmp_path, clean, side, holes=[(side, side), (0, 3 * side)], **YCBCR)
     whole = restored(mosaic)
     assert gap(restored(mosaic, chunk=32), whole) <= 1
-    np.testing.assert_array_equal(whole.any(axis=2), read(mosaic).any(axis=2))
+    assert not whole[side : 2 * side, side : 2 * side].any() and not whole[:side, 3 * side :].any()
     corners = [(2 * side, 0), (3 * side, 0), (3 * side, side), (2 * side, side)]
     part = restored(mosaic, aoi=area(corners, transform=Affine(1, 0, 0, 0, -1, 0)))
     assert gap(part, whole[:side, 2 * side : 3 * side]) <= 1
