@@ -6,12 +6,12 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from rasterio.env import get_gdal_config
-from rasterio.errors import NotGeoreferencedWarning
+from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
 from rasterio.io import DatasetReader
 
 from oto_tf.errors import ArgumentError
@@ -19,7 +19,7 @@ from oto_tf.errors import ArgumentError
 from ..errors import FileError, NotARasterError, SourceError
 from ..redaction import public_name, remember
 from . import gdal_hooks
-from .failures import GDAL_RETRIES, lost_metadata_raised
+from .failures import GDAL_RETRIES, faults_raised, lost_metadata_raised, retried
 from .gdal_hooks import GDAL_ERRORS
 
 _SETTINGS = {
@@ -32,6 +32,8 @@ _SETTINGS = {
     "GDAL_HTTP_LOW_SPEED_TIME": "60",
     "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
 }
+PICTURE_SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".jp2")
+_LONGEST_SIDECAR = 2**20
 _PLAINLY_NOT_VRT = (".tif", ".tiff", ".jpg", ".jp2")
 _PART = re.compile(r"\w{2,}:(?!//)")
 _REMOTE = re.compile(r"(https?|ftp)://|/vsi(curl|s3|gs|az|adls|oss|swift|hdfs|webhdfs)")
@@ -48,7 +50,10 @@ def gdal_name(source: object) -> str:
     check_name(name)
     if os.path.lexists(name):
         return os.path.abspath(name)  # noqa: PTH100 - sidecars lie beside a link, not beside its target
-    return gdal_hooks.vsi_name(name) if "://" in name else name
+    try:
+        return gdal_hooks.vsi_name(name) if "://" in name else name
+    except ValueError as error:
+        raise SourceError(f"{name} is not a valid URL ({error}).") from None
 
 
 def check_name(name: str) -> None:
@@ -125,6 +130,24 @@ def cause_of(error: BaseException) -> str:
 def open_raster(source: str | os.PathLike[str], options: Mapping[str, str] | None = None) -> DatasetReader:
     """Opens a raster for reading, with GDAL's open options, or says in one line why it cannot."""
     name = gdal_name(source)
+    if not _has_remote_sidecars(name):
+        return _open(source, name, options)
+    # GDAL takes a sidecar that did not arrive for one that does not exist. Those that we fetch first, it has cached.
+    try:
+        for suffix in (".aux.xml", ".msk"):
+            _fetch_sidecar(name + suffix)
+    except SourceError:
+        _open(source, name, options).close()  # If the raster itself is out of reach, that is the clearer error.
+        gdal_hooks.forget_download(name)  # That covers the names which start with this one.
+        raise
+    dataset = _open(source, name, options)
+    if dataset.transform.is_identity and any(_fetch_sidecar(file, afresh=True) for file in world_files(name)):
+        dataset.close()
+        return _open(source, name, options)
+    return dataset
+
+
+def _open(source: str | os.PathLike[str], name: str, options: Mapping[str, str] | None) -> DatasetReader:
     try:
         # A TIFF that is opened with threads reads a failed request as zeros.
         with (
@@ -151,3 +174,32 @@ def open_bytes(source: str | os.PathLike[str]) -> BinaryIO:
         return Path(name).open("rb")
     with settings():
         return io.BufferedReader(gdal_hooks.VirtualFile(name))
+
+
+def world_files(name: str) -> list[str]:
+    """The names that a picture's world file may have."""
+    stem, suffix = os.path.splitext(name)  # noqa: PTH122 - it may be a URL
+    return [f"{stem}{suffix[:2]}{suffix[-1:]}w", f"{name}w", f"{stem}.wld"]
+
+
+def read_sidecar(name: str) -> bytes | None:
+    """The start of a file that need not exist; None if it does not. A server that fails to say raises SourceError."""
+    return retried(lambda: _fetch_sidecar(name), is_remote(name))
+
+
+def _has_remote_sidecars(name: str) -> bool:
+    """Whether GDAL asks a server for files beside this one."""
+    wanted = get_gdal_config("GDAL_DISABLE_READDIR_ON_OPEN", normalize=False) != "EMPTY_DIR"
+    return wanted and bool(_REMOTE.match(name)) and "?" not in name
+
+
+def _fetch_sidecar(name: str, afresh: bool = False) -> bytes | None:
+    if afresh:
+        gdal_hooks.forget_download(name)
+    try:
+        with settings(), faults_raised(is_remote(name)), suppress(SourceError, OSError), open_bytes(name) as file:
+            return file.read(_LONGEST_SIDECAR)
+    except RasterioIOError as error:
+        gdal_hooks.forget_download(name)
+        raise SourceError(f"The sidecar {name} is out of reach, and may exist ({error}).") from None
+    return None

@@ -59,7 +59,7 @@ def _without_parts(rasters: list[Path]) -> list[Path]:
     parts: set[Path] = set()
     for name, file in unusual.items() if len(unusual) > 1 else ():
         if file not in parts:
-            parts.update(unusual[part] for part in references(name) if part != name and part in unusual)
+            parts.update(unusual[part] for part, _ in references(name) if part != name and part in unusual)
     return [file for file in rasters if file not in parts]
 
 

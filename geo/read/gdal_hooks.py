@@ -52,6 +52,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "CSLDestroy": (None, c_void_p),
     "TIFFSetErrorHandler": (c_void_p, c_void_p),
     "VSICurlClearCache": (None,),
+    "VSICurlPartialClearCache": (None, c_char_p),
     "VSIFCloseL": (c_int, c_void_p),
     "VSIFOpenL": (c_void_p, c_char_p, c_char_p),
     "VSIFReadL": (c_size_t, c_void_p, c_size_t, c_size_t, c_void_p),
@@ -187,6 +188,12 @@ def forget_downloads() -> bool:
     if clear := _function("VSICurlClearCache"):
         clear()
     return clear is not None
+
+
+def forget_download(name: str) -> None:
+    """Makes GDAL ask again for one remote file, even if it has noted that there is none."""
+    if clear := _function("VSICurlPartialClearCache"):
+        clear(name.encode())
 
 
 _failed_writes: list[None] = []

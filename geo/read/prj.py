@@ -6,11 +6,8 @@ from contextlib import suppress
 from rasterio.crs import CRS
 from rasterio.io import DatasetReader
 
-from ..errors import SourceError
 from ..redaction import public_name
-from .access import open_bytes, stored_file
-
-_LONGEST = 2**16
+from .access import read_sidecar, stored_file
 
 
 def crs_of(dataset: DatasetReader) -> CRS | None:
@@ -32,6 +29,6 @@ def _prj_of(dataset: DatasetReader) -> str | None:
         return None
     stem = os.path.splitext(file)[0]  # noqa: PTH122 - it may be a URL
     for name in (f"{stem}.prj", f"{stem}.PRJ"):
-        with suppress(SourceError, OSError), open_bytes(name) as prj:
-            return prj.read(_LONGEST).decode("utf-8-sig", "backslashreplace").strip()
+        if (prj := read_sidecar(name)) is not None:
+            return prj.decode("utf-8-sig", "backslashreplace").strip()
     return None

@@ -25,6 +25,7 @@ from .documents import Document
 from .failures import faults_raised, lost_metadata_raised, retried
 from .gdal_hooks import GDAL_ERRORS
 from .prj import crs_of
+from .silent_formats import MOSAIC_DRIVERS, hides_failed_requests
 from .truncation import check_whole
 
 SWATH = 4096
@@ -33,9 +34,6 @@ BITS_TAG = "SOURCE_NBITS"
 """Records that the samples use fewer bits than their data type has."""
 _MIN_CACHE, _WIDE_CACHE, _MAX_CACHE = 64 * 2**20, 192 * 2**20, 4 * 2**30
 _SMALL_BLOCK = 512
-_MOSAIC_DRIVERS = ("VRT", "STACIT", "GTI", "DIMAP", "TIL", "KMLSUPEROVERLAY")
-# Other drivers, such as GeoPackage's, may take a failed request for a blank tile.
-_DRIVERS_THAT_REPORT = ("GTiff", "JP2OpenJPEG", "JPEG", "PNG", "NITF", *_MOSAIC_DRIVERS)
 
 
 class Block(NamedTuple):
@@ -94,7 +92,7 @@ class Raster:
             has_mask = any(list(flags) not in plain for flags in dataset.mask_flag_enums)
             dtype = _dtype(dataset)
             layout = dataset.shape, dtype, dataset.colorinterp, dataset.nodatavals, has_mask, dataset.block_shapes[0]
-            traced = is_remote(name) and dataset.driver not in _DRIVERS_THAT_REPORT
+            traced = hides_failed_requests(name, dataset)
             return cls(name, stamp, *layout, dataset.driver, in_mosaic, None, options, traced)
 
     def select(self, bands: list[int]) -> "Raster":
@@ -112,7 +110,7 @@ class Raster:
     @property
     def is_mosaic(self) -> bool:
         """Whether it shows other files, and stores no pixels of its own."""
-        return self.driver in _MOSAIC_DRIVERS
+        return self.driver in MOSAIC_DRIVERS
 
     @property
     def extent(self) -> Box:

@@ -24,7 +24,7 @@ from .plan import Plan
 from .source import RestoredSource
 
 SOURCE_TAG, SETTINGS_TAG = "OTO_SOURCE", "OTO_SETTINGS"
-_SAMPLE = 2**14
+_SAMPLE, _LOCAL_SAMPLES = 2**14, 64
 _MAX_UNPLACED_REMOTE_FILES = 100
 
 
@@ -99,15 +99,20 @@ def _digest(value: object) -> str:
 
 
 def _version(name: str) -> dict[str, Any] | None:
-    """A file's size, its time stamp or ETag, and a hash of its ends. None if it cannot be read."""
+    """A file's size, its time stamp or ETag, and a hash of samples that include its ends. None if it cannot be read."""
     with suppress(SourceError, OSError), open_bytes(name) as file:
-        head, size = file.read(_SAMPLE), file.seek(0, os.SEEK_END)
-        file.seek(max(size - _SAMPLE, len(head)))
+        size, samples = file.seek(0, os.SEEK_END), hashlib.sha256()
+        # Some tools keep the time stamp of a file that they change. A small local file is hashed whole.
+        gaps, position = 1 if is_virtual(name) else _LOCAL_SAMPLES - 1, 0
+        for index in range(gaps + 1):
+            position = file.seek(max((size - _SAMPLE) * index // gaps, position))
+            samples.update(sample := file.read(_SAMPLE))
+            position += len(sample)
         if is_virtual(name):
             with settings():
                 headers = http_headers(name)
             modified: object = headers.get("etag") or headers.get("last-modified")
         else:
             modified = os.fstat(file.fileno()).st_mtime_ns
-        return {"size": size, "modified": modified, "ends": hashlib.sha256(head + file.read()).hexdigest()[:16]}
+        return {"size": size, "modified": modified, "ends": samples.hexdigest()[:16]}
     return None

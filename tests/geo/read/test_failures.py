@@ -9,16 +9,20 @@ import sys
 import numpy as np
 import pytest
 import rasterio.shutil
-from scenes import YCBCR, area, gap, read, scene, vrt, write
+from rasterio.vrt import WarpedVRT
+from scenes import CRS, TRANSFORM, YCBCR, area, gap, read, scene, vrt, write
 
+from oto_tf import geo
 from oto_tf.geo.detect.headers import detect
 from oto_tf.geo.errors import SourceError
 from oto_tf.geo.read import failures, handles
+from oto_tf.geo.read.files_behind import files_behind
 from oto_tf.geo.read.raster import Raster
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
 # /FAULT/TIMES/PERCENT/NAME spoils the range that holds the byte at PERCENT of the file, the first TIMES times.
+# A suffix in place of PERCENT spoils every request for a file with that suffix.
 SERVER = """
 import collections, http.server, pathlib, re
 spoilt = collections.Counter()
@@ -30,8 +34,12 @@ class Flaky(http.server.BaseHTTPRequestHandler):
         data = pathlib.Path(name).read_bytes()
         wanted = re.match(r"bytes=(\\d+)-(\\d+)", self.headers.get("Range", ""))
         start, stop = (int(wanted[1]), min(int(wanted[2]) + 1, len(data))) if wanted else (0, len(data))
-        at = len(data) * int(percent) // 100
-        spoil = self.command == "GET" and start <= at < stop and spoilt[self.path] < int(times)
+        if percent.isdigit():
+            at = len(data) * int(percent) // 100
+            spoil = self.command == "GET" and start <= at < stop
+        else:
+            at, spoil = len(data) // 2, name.endswith(percent) and (fault != "cut" or self.command == "GET")
+        spoil = spoil and spoilt[self.path] < int(times)
         spoilt[self.path] += spoil
         if spoil:
             pathlib.Path("spoilt").touch()
@@ -63,6 +71,13 @@ def served(tmp_path_factory):
     clean = write(folder / "clean.tiff", scene(512, 512))
     for name, options in FORMATS.items():
         rasterio.shutil.copy(clean, folder / name, **options)
+    small = write(folder / "small.tiff", scene(16, 16))
+    rasterio.shutil.copy(small, folder / "pam.png")
+    rasterio.shutil.copy(small, folder / "world.png", worldfile=True)
+    (folder / "world.png.aux.xml").unlink()
+    (folder / "world.prj").write_text(rasterio.CRS.from_string(CRS).to_wkt())
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK="NO"):
+        write(folder / "masked.tif", scene(16, 16), mask=np.eye(16, dtype=bool))
     command = [sys.executable, "-c", SERVER]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
         yield folder, f"/vsicurl/http://127.0.0.1:{int(server.stdout.readline())}"
@@ -133,11 +148,35 @@ def test_a_remote_geopackage_gives_its_tables(served, oto):
     assert (found["codec"], found["basis"]) == ("jpeg:98,mode=420", "header")
 
 
-def test_a_mask_that_does_not_arrive_is_asked_for_again(served):
+@pytest.mark.parametrize("wrapper", ["plain", "nested", "warped"])
+def test_a_geopackage_is_no_exception_for_any_reader_of_a_vrt(wrapper, served, tmp_path, capfd):
     folder, url = served
-    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK="NO"):
-        write(folder / "masked.tif", scene(16, 16), mask=np.eye(16, dtype=bool))
-    assert Raster.open(f"{url}/503/4/0/masked.tif").has_mask
+    path = tmp_path / "a.vrt"
+    with rasterio.open(folder / "a.gpkg") as local, WarpedVRT(local) as warped:
+        rasterio.shutil.copy(warped if wrapper == "warped" else local, path, driver="VRT")
+    outer = vrt(tmp_path / "outer.vrt", (512, 512), [(path, 0, 0)]) if wrapper == "nested" else path
+    path.write_text(path.read_text().replace(str(folder), f"{url}/403/9999/{50 + len(wrapper)}"))
+    with pytest.raises(SourceError, match="403"):
+        geo.open(outer).compute()
+    assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("fault", ["500", "drop", "cut"])
+@pytest.mark.parametrize(
+    ("name", "sidecar"), [("masked.tif", "msk"), ("pam.png", "xml"), ("world.png", "wld"), ("world.png", "prj")]
+)
+def test_a_sidecar_that_does_not_arrive_is_not_taken_for_absent(name, sidecar, fault, served, capfd):
+    raster = Raster.open(f"{served[1]}/{fault}/1/{sidecar}/{name}")
+    assert raster.georeferencing() == (TRANSFORM, CRS) and raster.has_mask == (sidecar == "msk")
+    for _ in range(2):  # GDAL would remember the failure as an absence.
+        with pytest.raises(SourceError, match=f"{sidecar} is out of reach"):
+            Raster.open(f"{served[1]}/{fault}/9999/{sidecar}/{name}").georeferencing()
+    assert not capfd.readouterr().err
+
+
+def test_the_sidecars_of_a_remote_source_are_among_its_files(served):
+    name = f"{served[1]}/none/0/0/masked.tif"
+    assert files_behind(name) == [name, f"{name}.msk"]
 
 
 def cut_short(stream):

@@ -2,6 +2,7 @@ import json
 import os
 import zipfile
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 import rasterio.shutil
@@ -52,6 +53,21 @@ def folder(tmp_path_factory):
     (folder / "items.json").write_text(json.dumps({"type": "FeatureCollection", "features": [item]}))
     for name, driver in {"m.mrf": "MRF", "e.img": "ENVI", "g.gpkg": "GPKG", "z.zarr": "Zarr"}.items():
         rasterio.shutil.copy(tile, folder / name, driver=driver)
+    for name in ("x,y=1&z.tif", "12:30 {b}.tif", "masked.tif"):
+        write(folder / name, scene(16, 16))
+    (folder / "masked.tif.msk").write_text(wrapping("a.tif"))
+    (folder / "cache.mrf").write_text(
+        f'<MRF_META><CachedSource><Source>{tile}</Source></CachedSource><Raster><Size x="16" y="16" c="3"/></Raster>'
+        "</MRF_META>"
+    )
+    (folder / "sparse.xml").write_text(
+        '<VSISparseFile><SubfileRegion><Filename relative="1">a.tif</Filename>'
+        f"<RegionLength>{tile.stat().st_size}</RegionLength></SubfileRegion></VSISparseFile>"
+    )
+    index.assign(location="a.tif").to_file(folder / "s.shp")
+    index.assign(path="a.tif").to_file(folder / "field.gti.gpkg")
+    option = '<OpenOptions><OOI key="LOCATION_FIELD">path</OOI></OpenOptions></Simple'
+    (folder / "options.vrt").write_text(wrapping("field.gti.gpkg").replace("</Simple", option))
     (folder / "p.xml").write_text(DIMAP)
     rasterio.shutil.copy(tile, folder / "a.jpg", driver="JPEG", worldfile=True)
     (folder / "a.wld").rename(folder / "a.jgw")
@@ -76,6 +92,14 @@ def folder(tmp_path_factory):
         ("/vsizip/{all.zip}/out.vrt", "all.zip a.tif"),
         ("zip://FOLDER/all.zip!in/b.tif", "all.zip"),
         ("/vsisubfile/0,a.tif", "a.tif"),
+        ("/vsisubfile/0,x,y=1&z.tif", "x,y=1&z.tif"),
+        ("/vsicached?file=12:30%20{b}.tif", "12:30%20{b}.tif"),
+        ("/vsisparse/sparse.xml", "sparse.xml a.tif"),
+        ("masked.tif", "masked.tif masked.tif.msk a.tif"),
+        ("cache.mrf", "cache.mrf a.tif"),
+        ("GTI:s.shp", "s.shp s.shx s.dbf s.prj a.tif"),
+        ("options.vrt", "options.vrt field.gti.gpkg a.tif"),
+        ("vrt://field.gti.gpkg?oo=LOCATION_FIELD=path", "field.gti.gpkg a.tif"),
         ("GPKG:g.gpkg:g", "g.gpkg"),
         ("m.mrf", "m.mrf m.idx m.ppg"),
         ("p.xml", "p.xml a.tif"),
@@ -86,7 +110,7 @@ def test_every_file_is_found_and_none_is_replaced(name, expected, folder, monkey
     monkeypatch.chdir(folder)
     name = name.replace("FOLDER", str(folder))
     found = {os.path.relpath(file) for file in files_behind(name) if not file.endswith(".aux.xml")}
-    assert found == set(expected.split())
+    assert found == set(map(unquote, expected.split()))
     for file in found:
         with pytest.raises(OtoError, match="is the source"):
             geo.restore(name, file, overwrite=True)
@@ -111,3 +135,13 @@ def test_one_source_of_a_folder_does_not_replace_a_part_of_another(oto, tmp_path
         write(Path(name, "a.tif"), scene(16, 16))
     Path("in/b.vrt").write_text(wrapping("../out/a.tif"))
     assert "part of one" in oto("restore", "in", "out", "--overwrite").err
+
+
+def test_a_name_that_cannot_be_parsed_stops_no_other_file(oto, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("in").mkdir()
+    write(Path("in/z.tif"), scene(16, 16))
+    Path("in/a.vrt").write_text(wrapping("http://[unclosed/a.tif", relative=0))
+    for option, outcome in (("--overwrite", "1 unchanged, 1 failed"), ("--resume", "1 done before, 1 failed")):
+        said = oto("restore", "in", "out", option).err
+        assert outcome in said and "not a valid URL" in said

@@ -66,6 +66,19 @@ def test_resuming_refuses_a_changed_source_and_a_plain_run_starts_afresh(oto, so
     assert geo.restore(source, out, chunk=64).resumed == 0
 
 
+def test_an_edit_that_keeps_the_size_and_the_time_stamp_is_noticed(oto, tmp_path, monkeypatch):
+    source, out = write(tmp_path / "in.tif", scene(256, 256)), tmp_path / "out.tif"
+    with monkeypatch.context() as patch:
+        fill_the_disk_after(2, patch)
+        oto("restore", source, out, "--chunk", 64)
+    before = source.stat()
+    with source.open("r+b") as file:
+        file.seek(40_000)
+        file.write(b"edited")
+    os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))
+    fails(oto("restore", source, out, "--resume"), "the source has changed", out)
+
+
 def test_two_runs_do_not_share_a_destination(oto, source, tmp_path):
     with journal.locked(tmp_path / "out.tif") as folder:
         fails(oto("restore", source, tmp_path / "out.tif"), "Another run is writing", tmp_path / "out.tif")
