@@ -3,9 +3,10 @@
 import os
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import rasterio
 
 from oto_tf.codecs import Codec
 from oto_tf.geometry import Box
-from oto_tf.inference.models import ModelLike
+from oto_tf.inference.models import Model, ModelLike
 
 from .errors import DestinationError, SourceError
 from .read import handles
@@ -27,7 +28,7 @@ from .run.job import Job, prepare
 from .run.plan import Plan
 from .run.progress import ProgressBar
 from .run.scheduling import run_chunks
-from .run.summary import Outcome, note_on, outcomes_of, summarise
+from .run.summary import Outcome, engines_of, note_on, outcomes_of, summarise
 from .write import metadata
 from .write.destination import check_not_a_source
 from .write.output import Output, format_of
@@ -45,6 +46,7 @@ class Report:
         resumed: How many chunks an earlier run had finished.
         note: What else the user should know, in sentences; usually empty.
         seconds: The time from the first chunk to the whole file.
+        engines: What ran the models, with its precision and device. On a cluster, what the workers used.
     """
 
     source: str
@@ -54,6 +56,7 @@ class Report:
     resumed: int
     note: str
     seconds: float
+    engines: list[str]
 
     @property
     def restored(self) -> bool:
@@ -63,7 +66,8 @@ class Report:
     def __str__(self) -> str:
         resumed = f", resumed after {self.resumed:,} chunks" if self.resumed else ""
         size = f"{self.pixels / 1e6:,.{1 if self.pixels > 1e6 else 3}f} Mpx"
-        wrote = f"Wrote {self.destination} ({size} in {self.seconds:.1f} s{resumed})"
+        engines = f"; {' and '.join(self.engines)}" if self.engines else ""
+        wrote = f"Wrote {self.destination} ({size} in {self.seconds:.1f} s{resumed}{engines})"
         return f"{wrote}: {summarise(self.outcomes)}. {self.note}".rstrip()
 
 
@@ -104,7 +108,7 @@ def restore(
 
     Example:
         >>> print(restore("ortho.tif", "clean.tif"))  # doctest: +SKIP
-        Wrote clean.tif (100.0 Mpx in 11.2 s): restored jpeg:75,mode=420 with jpeg-fast.
+        Wrote clean.tif (100.0 Mpx in 11.2 s; ONNX Runtime in int8 on the CPU): restored jpeg:75,mode=420 with ...
     """
     output_format = format_of(destination)
     source = joined(source) if mosaic else gdal_name(source)
@@ -131,19 +135,26 @@ def restore(
                 note = " ".join(filter(None, (record.note, note_on(job.raster, output.not_kept))))
                 with closing(ProgressBar(path.name, pixels, enabled=progress)) as bar:
 
-                    def consume(box: Box, result: Any) -> None:
-                        record.add(plan.index(box), output.store(box, result))
+                    def consume(box: Box, answer: tuple[Any, list[str]]) -> None:
+                        record.add(plan.index(box), output.store(box, answer[0]), answer[1])
                         bar.advance(box.area)
 
                     with handles.cache_of(max(file.cache_for(plan.chunk[0]) for file in job.files)):
-                        run_chunks(job.models, left, output.work, consume, bar.start, workers, scheduler)
+                        work = partial(_with_engines, output.work, job.models)
+                        run_chunks(job.models, left, work, consume, bar.start, workers, scheduler)
                     _close_sources(job)
                     bar.finishing()
                     output.publish(record.finished, path, overwrite)
                 journal.discard(folder)
         finally:
             _close_sources(job)
-    return Report(job.raster.label, path, outcomes_of(job), pixels, resumed, note, time.perf_counter() - bar.started)
+    seconds = time.perf_counter() - bar.started
+    return Report(job.raster.label, path, outcomes_of(job), pixels, resumed, note, seconds, sorted(record.engines))
+
+
+def _with_engines(work: Callable[[Box], Any], models: Sequence[Model], chunk: Box) -> tuple[Any, list[str]]:
+    """Runs where the chunk is restored, as a worker may have other hardware than this process."""
+    return work(chunk), engines_of(models)
 
 
 def _open(output: Output, record: journal.Journal, job: Job, plan: Plan) -> list[Box]:

@@ -26,7 +26,7 @@ def info(
 
     from ..run.chunking import cells_with_data, plan_for
     from ..run.job import prepare
-    from ..run.summary import multiply_adds, note_on, outcomes_of, summarise
+    from ..run.summary import engines_of, multiply_adds, note_on, outcomes_of, summarise
     from ..write.destination import Space
 
     job = prepare(sources, model, codec, aoi)
@@ -44,6 +44,7 @@ def info(
         "summary": summarise(outcomes, planned=True),
         "note": note_on(raster),
         "regions": [asdict(outcome) for outcome in outcomes],
+        "engines": engines_of(job.models),
         "halo": max((each.card.halo for each in job.models), default=0),
         "chunk": plan.chunk,
         "chunks": int(cells.sum()),
@@ -68,6 +69,8 @@ def _lines(facts: dict[str, Any], is_mosaic: bool) -> list[str]:
         files = f"{counted(region['files'], 'source')}: " if is_mosaic else ""
         rows.append(("Codec", files + found.replace("from the given", "as given")))
     rows.append(("Plan", ". ".join(filter(None, (facts["summary"], facts["note"])))))
+    if facts["engines"]:
+        rows.append(("Engine", " and ".join(facts["engines"])))
     rows.append(("Chunks", "{chunks:,} of {chunk[1]} x {chunk[0]} px, with a halo of {halo} px".format(**facts)))
     if work := facts["multiply_adds"]:
         slow, fast = (work / speed for speed in _CORE_SPEEDS)

@@ -17,7 +17,6 @@ import distributed
 from oto_tf.backend import cpu_count
 from oto_tf.errors import OtoError
 from oto_tf.geometry import Box
-from oto_tf.inference.models import Model
 
 from ..errors import SourceError
 from ..read import handles
@@ -73,20 +72,19 @@ def connected(cluster: str | distributed.Client) -> Iterator[distributed.Client]
 
 def run(
     client: distributed.Client,
-    models: Sequence[Model],
     chunks: Sequence[Box],
     work: Callable[[Box], Any],
     consume: Callable[[Box, Any], None],
     limit: int | None,
 ) -> None:
     """Runs `work` on the workers and `consume` here, with at most `limit` chunks under way."""
-    plugin = _JobPlugin(models, work)
+    plugin = _JobPlugin(work)
     pending: dict[distributed.Future, Box] = {}
     try:
         _register(client, plugin)
         if not client.nthreads():
             warnings.warn("The cluster has no workers yet. Waiting for one.", stacklevel=2)
-        _submit_all(client, plugin.name, chunks, _from_one_engine(consume), limit, pending)
+        _submit_all(client, plugin.name, chunks, consume, limit, pending)
     except distributed.KilledWorker:
         raise ClusterError(
             "The same chunk was on several workers as they died. Give them more memory, or use a smaller --chunk."
@@ -103,22 +101,6 @@ def run(
             with suppress(Exception):
                 client.cancel(list(pending))
                 client.unregister_worker_plugin(plugin.name)
-
-
-def _from_one_engine(consume: Callable[[Box, Any], None]) -> Callable[[Box, Any], None]:
-    """int8 and float differ by more than a level, so a result that mixed them would have seams."""
-    first: list[set[str]] = []
-
-    def checked(chunk: Box, answer: tuple[set[str], Any]) -> None:
-        engines, result = answer
-        first[:] = first or [engines]
-        if any("int8" in name for name in engines ^ first[0]):
-            raise ClusterError(
-                f"The workers differ: {' and '.join(sorted(engines ^ first[0]))}. Set OTO_ENGINE alike on all of them."
-            )
-        consume(chunk, result)
-
-    return checked
 
 
 def _is_disconnection(error: Exception) -> bool:
@@ -158,8 +140,8 @@ def _submit_all(
 class _JobPlugin(distributed.WorkerPlugin):
     """Sends the job and its model once to each worker, including those that start later."""
 
-    def __init__(self, models: Sequence[Model], work: Callable[[Box], Any]) -> None:
-        self.models, self.work, self.name = models, work, f"restore-{uuid.uuid4().hex}"
+    def __init__(self, work: Callable[[Box], Any]) -> None:
+        self.work, self.name = work, f"restore-{uuid.uuid4().hex}"
 
     def teardown(self, worker: distributed.Worker) -> None:
         handles.forget_all()
@@ -176,8 +158,7 @@ def _work_on(name: str, *edges: int) -> Any:
     workers.prepare()
     worker = workers.current_worker()
     try:
-        plugin = worker.plugins[name]
-        return {model.revision["engine"] for model in plugin.models}, plugin.work(Box(*edges))
+        return worker.plugins[name].work(Box(*edges))
     except SourceError as error:
         error.add_note(f"That was on the worker {worker.address}; each must find the source under the same name.")
         raise

@@ -16,6 +16,7 @@ from ..errors import DestinationError
 FORMAT = 2
 _LOCK, _STATE, _JOURNAL = "lock", "state.json", "journal"
 _RESUMABLE = {_STATE, _JOURNAL, "pixels.tif", "mask.tif", "store.zarr"}
+_ENGINE = "engine"
 
 
 class ResumeError(DestinationError):
@@ -78,12 +79,14 @@ class Journal:
 
     Attributes:
         finished: The checksum of each finished chunk, by its index.
+        engines: What restored them, here or on a cluster's workers.
         note: A sentence if an earlier run's chunks had to be redone, and otherwise empty.
     """
 
     def __init__(self, folder: Path, fingerprint: dict[str, Any], resume: bool) -> None:
         self.path, self.resumed, self.note = folder / _JOURNAL, resume and has_chunks(folder), ""
         self.finished: dict[int, str] = {}
+        self.engines: set[str] = set()
         state = {"format": FORMAT, **fingerprint}
         if self.resumed and (reason := _why_outdated(earlier_state(folder), state)):
             self.resumed, self.note = False, f"The chunks of the interrupted run were redone, because {reason}."
@@ -91,19 +94,28 @@ class Journal:
         if not self.resumed:
             (folder / _STATE).write_text(json.dumps(state))
 
-    def add(self, index: int, stored: str) -> None:
-        """Records a chunk. It may be called from several threads."""
+    def add(self, index: int, stored: str, engines: Iterable[str] = ()) -> None:
+        """Records a chunk, and the engines that restored it. It may be called from several threads."""
+        known, given = set(self.engines), set(engines)
+        # int8 and float differ by more than a level, so a result that mixed them would have seams.
+        if known and any("int8" in name for name in known ^ given):
+            raise DestinationError(
+                f"One result cannot mix {' and '.join(sorted(known ^ given))}. "
+                "Set OTO_ENGINE alike on all workers, and when resuming."
+            )
+        self.engines |= given
         # The line break comes first, so that a line which a crash cut short cannot spoil the next.
         with self.path.open("a") as journal:
-            journal.write(f"\n{index} {stored}.")
+            journal.write("".join(f"\n{_ENGINE} {name}." for name in given - known) + f"\n{index} {stored}.")
         self.finished[index] = stored
 
     def recover(self, is_intact: Callable[[int, str], bool]) -> None:
         """Counts the earlier run's chunks as finished if they are intact. After a power cut some may not be."""
         lines = self.path.read_text(errors="replace").splitlines() if self.resumed else ()
-        entries = (line.partition(" ") for line in lines if line.endswith("."))
-        recorded = {int(number): stored[:-1] for number, _, stored in entries if number.isdigit()}
+        entries = [line[:-1].partition(" ") for line in lines if line.endswith(".")]
+        recorded = {int(key): stored for key, _, stored in entries if key.isdigit()}
         self.finished = {index: stored for index, stored in recorded.items() if is_intact(index, stored)}
+        self.engines = {name for key, _, name in entries if key == _ENGINE}
 
 
 def earlier_state(folder: Path) -> dict[str, Any]:

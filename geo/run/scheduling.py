@@ -44,7 +44,7 @@ def run_chunks(
             client, workers = cluster.on_gpus(processes), None
         with cluster.connected(scheduler or client) as client:
             ready()
-            cluster.run(client, models, chunks, work, consume, workers)
+            cluster.run(client, chunks, work, consume, workers)
     else:
         threads = workers or default_threads(models)
         for model in models:

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from oto_tf.inference.models import Model
+
 from ..read.embedded import embedded_in, vector_layers
 from ..read.raster import Raster
 from ..redaction import public_name
@@ -43,6 +45,11 @@ def outcomes_of(job: Job) -> list[Outcome]:
         files[group] += 1
         pixels[group] += (region.box & job.footprint.box).area
     return [Outcome(*group, files[group], count) for group, count in pixels.most_common()]
+
+
+def engines_of(models: Sequence[Model]) -> list[str]:
+    """What runs these models in this process, each with its precision and device."""
+    return sorted({model.revision["engine"] for model in models})
 
 
 def multiply_adds(job: Job) -> int:

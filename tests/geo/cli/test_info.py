@@ -19,6 +19,15 @@ def test_info_as_json(oto, tmp_path):
     }
 
 
+def test_info_and_the_report_name_the_engine_and_device(oto, tmp_path, monkeypatch):
+    monkeypatch.setenv("OTO_ENGINE", "onnx")
+    source, engine = write(tmp_path / "in.tif", scene(), **YCBCR), "ONNX Runtime in int8 on the CPU"
+    assert json.loads(oto("info", source, "--json").out)["engines"] == [engine]
+    assert f"Engine  {engine}" in oto("info", source).out
+    assert f"; {engine}): restored" in oto("restore", source, tmp_path / "out.tif").err
+    assert "Engine" not in oto("info", write(tmp_path / "clean.tif", scene(16, 16))).out
+
+
 @pytest.mark.parametrize("name", ["empty.vrt", "empty.tif"])
 def test_a_vast_empty_raster_is_planned_without_a_list_of_chunks(name, oto, tmp_path):
     side, path = 4_000_000, tmp_path / name

@@ -14,6 +14,7 @@ from scenes import YCBCR, area, gap, read, scene, write
 
 import oto_tf
 from oto_tf import geo
+from oto_tf.geo import restoring
 from oto_tf.geo.run import cluster, journal, scheduling
 from oto_tf.geo.run.job import prepare
 from oto_tf.geo.run.progress import ProgressBar
@@ -68,16 +69,18 @@ def impatient():
         yield
 
 
-def test_every_door_to_a_cluster_gives_the_same_pixels(oto, address, ortho, expected, not_here, tmp_path):
+def test_every_door_to_a_cluster_gives_the_same_pixels(oto, address, ortho, expected, not_here, tmp_path, monkeypatch):
+    monkeypatch.setattr(restoring, "engines_of", lambda _: ["this process"])
     assert oto("restore", ortho, tmp_path / "cli.tif", "--scheduler", address, "--chunk", 48).status == 0
     assert oto("restore", ortho, tmp_path / "cli.zarr", "--scheduler", address, "--chunk", 48).status == 0
     with Client(address):
-        geo.restore(ortho, tmp_path / "api.tif", chunk=48, workers=1)
+        report = geo.restore(ortho, tmp_path / "api.tif", chunk=48, workers=1)
         lazy = geo.open(ortho).oto.restore(chunk=48).transpose("y", "x", "band").values
         sliced = rioxarray.open_rasterio(ortho, chunks=100)[:, 3:, 5:].oto.restore().transpose("y", "x", "band").values
     for result in read(tmp_path / "cli.tif"), pixels_of(tmp_path / "cli.zarr"), read(tmp_path / "api.tif"), lazy:
         np.testing.assert_array_equal(result, expected)
     assert gap(sliced, expected[3:, 5:]) <= 1 < gap(read(ortho), expected)
+    assert report.engines == ["ONNX Runtime in int8 on the CPU"]
 
 
 def test_each_worker_has_one_model_its_own_threads_and_its_own_gpu(client, ortho, tmp_path):

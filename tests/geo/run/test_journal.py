@@ -79,6 +79,19 @@ def test_an_edit_that_keeps_the_size_and_the_time_stamp_is_noticed(oto, tmp_path
     fails(oto("restore", source, out, "--resume"), "the source has changed", out)
 
 
+def test_int8_and_float_are_not_mixed_across_workers_or_runs(tmp_path):
+    int8, gpu = "ONNX Runtime in int8 on the CPU", "TensorFlow in bfloat16 on the GPU"
+    first = journal.Journal(tmp_path, {}, resume=False)
+    first.add(0, "sum", [gpu])
+    first.add(1, "sum", ["TensorFlow in float32 on the CPU"])
+    second = journal.Journal(tmp_path, {}, resume=True)
+    second.recover(lambda *_: True)
+    assert second.engines == first.engines and len(second.engines) == len(second.finished) == 2
+    for record in (first, second):
+        with pytest.raises(OtoError, match=f"cannot mix {int8} and {gpu}"):
+            record.add(2, "sum", [int8])
+
+
 def test_two_runs_do_not_share_a_destination(oto, source, tmp_path):
     with journal.locked(tmp_path / "out.tif") as folder:
         fails(oto("restore", source, tmp_path / "out.tif"), "Another run is writing", tmp_path / "out.tif")
