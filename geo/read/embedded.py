@@ -1,6 +1,7 @@
 """What a file holds that GDAL does not hand over: EXIF and other TIFF tags, and further images and layers."""
 
 import io
+import os
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -44,6 +45,8 @@ def embedded_in(raster: Raster) -> Embedded:
     with raster.dataset() as dataset:
         if has_unusable_prj(dataset):
             found.others.append("the .prj, which holds no WKT")
+        if raster.stamp:
+            found.others += _catalogue_records(raster.name)
         if raster.driver not in _READERS:
             return found
         name = stored_file(dataset)
@@ -65,6 +68,12 @@ def vector_layers(raster: Raster) -> list[str]:
     with suppress(RuntimeError):  # pyogrio does not open one that has none.
         return [name for name, _ in pyogrio.list_layers(raster.name)]
     return []
+
+
+def _catalogue_records(file: str) -> list[str]:
+    """The metadata that ArcGIS and QGIS keep beside a file, which GDAL does not read."""
+    names = f"{file}.xml", f"{os.path.splitext(file)[0]}.qmd"  # noqa: PTH122
+    return [f"the metadata in {os.path.basename(name)}" for name in names if os.path.isfile(name)]  # noqa: PTH113, PTH119
 
 
 def _from_tiff(found: Embedded, file: BinaryIO, offset: int = 0) -> None:

@@ -1,6 +1,8 @@
 """The .prj beside a world file. GIS programs read it, but GDAL's drivers for pictures do not."""
 
+import codecs
 import os
+import re
 from contextlib import suppress
 
 from rasterio.crs import CRS
@@ -9,12 +11,15 @@ from rasterio.io import DatasetReader
 from ..redaction import public_name
 from .access import read_sidecar, stored_file
 
+# GDAL would take other text for a file or URL to open.
+_CODE_OR_PROJ = re.compile(r"(EPSG|ESRI):\d+$|\+proj=", re.IGNORECASE)
+
 
 def crs_of(dataset: DatasetReader) -> CRS | None:
     """A dataset's own CRS, or else that of its .prj, if it has a transform for that to apply to."""
     if (text := _prj_of(dataset)) is not None:
         with suppress(ValueError):
-            crs = CRS.from_wkt(text)
+            crs = CRS.from_string(text) if _CODE_OR_PROJ.match(text) else CRS.from_wkt(text)
             # ESRI's dialect has no codes, and other programs know a CRS best by its code.
             return CRS.from_epsg(code) if (code := crs.to_epsg(confidence_threshold=100)) else crs
     return dataset.crs
@@ -28,7 +33,8 @@ def _prj_of(dataset: DatasetReader) -> str | None:
     if dataset.crs or dataset.transform.is_identity or public_name(file := stored_file(dataset)) != file:
         return None
     stem = os.path.splitext(file)[0]  # noqa: PTH122 - it may be a URL
-    for name in (f"{stem}.prj", f"{stem}.PRJ"):
+    for name in (f"{stem}.prj", f"{stem}.PRJ", f"{file}.prj"):
         if (prj := read_sidecar(name)) is not None:
-            return prj.decode("utf-8-sig", "backslashreplace").strip()
+            is_utf16 = prj.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            return prj.decode("utf-16" if is_utf16 else "utf-8-sig", "backslashreplace").strip()
     return None

@@ -108,6 +108,30 @@ def test_control_points_beside_a_transform_are_kept_or_named(tmp_path):
         assert (result.transform.c, result.crs) == (5, CRS)
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.prj", b"EPSG:32611\n"),
+        ("a.prj", b"+proj=utm +zone=11 +datum=WGS84"),
+        ("a.prj", rasterio.CRS.from_string(CRS).to_wkt().encode("utf-16")),
+        ("a.png.prj", rasterio.CRS.from_string(CRS).to_wkt().encode()),
+    ],
+    ids=["code", "proj", "utf-16", "after the suffix"],
+)
+def test_other_forms_of_a_prj(name, content, tmp_path):
+    Image.fromarray(scene(16, 16)).save(source := tmp_path / "a.png")
+    (tmp_path / "a.pgw").write_text("1\n0\n0\n-1\n400000\n4100000\n")
+    (tmp_path / name).write_bytes(content)
+    with rasterio.open(restored(source)) as result:
+        assert result.crs.to_epsg() == 32611
+
+
+def test_a_catalogue_record_beside_the_source_is_named(tmp_path):
+    (tmp_path / "a.tif.xml").write_text("<metadata/>")
+    report = geo.restore(write(tmp_path / "a.tif", scene(16, 16)), tmp_path / "out.tif")
+    assert report.note == "Not kept: the metadata in a.tif.xml."
+
+
 def test_a_prj_beside_a_world_file_gives_the_crs(tmp_path):
     Image.fromarray(scene(16, 16)).save(source := tmp_path / "sheet.png")
     (tmp_path / "sheet.pgw").write_text("0.5\n0\n0\n-0.5\n400000.25\n4099999.75\n")
