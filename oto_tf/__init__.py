@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import lazy_loader
 import wrapt
 
+from . import backend as backend  # It must be there to notice a fork.
 from .registration import register_stand_ins
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""The hardware, and starting Keras's backend on it."""
+"""The hardware, what a fork does to this process, and starting Keras's backend."""
 
 import importlib
 import itertools
@@ -15,16 +15,29 @@ from .errors import OtoError
 
 around_import: Callable[[], AbstractContextManager[None]] = nullcontext
 """The CLI silences TensorFlow's start with this. The library leaves a program's logging alone."""
+forked = threading.Event()
+"""Set in a forked process. It has none of its parent's threads, so a library's inherited pool waits for ever."""
 _forked_with_tensorflow = threading.Event()
 
 
+def after_fork(reset: Callable[[], object]) -> None:
+    """Has every forked child call this as it starts."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reset)
+
+
+def process_lock() -> threading.Lock:
+    """A lock for the life of the process. A forked child finds it free, whichever thread held it."""
+    lock = threading.Lock()
+    after_fork(lambda: lock._at_fork_reinit())  # type: ignore[attr-defined]
+    return lock
+
+
+@after_fork
 def _note_fork() -> None:
+    forked.set()
     if "tensorflow" in sys.modules or "jax" in sys.modules:
         _forked_with_tensorflow.set()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
 
 
 def start_keras() -> None:

@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,6 +13,7 @@ from rasterio.env import get_gdal_config
 from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
 from rasterio.io import DatasetReader
 
+from oto_tf.backend import forked, process_lock
 from oto_tf.errors import ArgumentError
 
 from ..errors import FileError, NotARasterError, SourceError
@@ -37,7 +37,7 @@ _LONGEST_SIDECAR = 2**20
 _PLAINLY_NOT_VRT = (".tif", ".tiff", ".jpg", ".jp2")
 _PART = re.compile(r"\w{2,}:(?!//)")
 _REMOTE = re.compile(r"(https?|ftp)://|/vsi(curl|s3|gs|az|adls|oss|swift|hdfs|webhdfs)")
-_CATCHING_WARNINGS = threading.Lock()
+_CATCHING_WARNINGS = process_lock()
 
 
 def gdal_name(source: object) -> str:
@@ -107,7 +107,7 @@ def pixels_only(name: str) -> dict[str, str]:
 def settings(*, one_thread: bool = False, **more: str) -> Iterator[None]:
     """Applies our GDAL settings in this thread, except those that the user has set."""
     wanted = {key: value for key, value in (_SETTINGS | more).items() if get_gdal_config(key, normalize=False) is None}
-    if one_thread:
+    if one_thread or forked.is_set():
         wanted["GDAL_NUM_THREADS"] = "1"
     with gdal_hooks.secrets_hidden(), gdal_hooks.thread_options(wanted):
         yield

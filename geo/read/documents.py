@@ -1,15 +1,16 @@
 """VRTs that we write ourselves. They lie in GDAL's memory, so nothing is left on a disk."""
 
 import hashlib
-import threading
 from typing import Any
 from weakref import WeakValueDictionary, finalize
 from xml.etree.ElementTree import Element, tostring
 
 from rasterio.io import MemoryFile
 
+from oto_tf.backend import process_lock
+
 _known: WeakValueDictionary[str, "Document"] = WeakValueDictionary()
-_lock = threading.Lock()
+_lock = process_lock()
 
 
 class Document(str):

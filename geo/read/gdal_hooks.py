@@ -32,11 +32,14 @@ from rasterio.crs import CRS
 from rasterio.errors import RasterioError
 from rasterio.io import DatasetReader
 
+from oto_tf.backend import process_lock
+
 from ..errors import SourceError
 from ..redaction import redact
 
 GDAL_ERRORS = (RasterioError, CPLE_BaseError)
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "CPLErrorReset": (None,),
     "CPLGetErrorHandlerUserData": (c_void_p,),
     "CPLGetThreadLocalConfigOption": (c_char_p, c_char_p, c_char_p),
     "CPLQuietErrorHandler": (None,),
@@ -84,6 +87,12 @@ def _function(name: str) -> Any:
     return None
 
 
+def forget_last_error() -> None:
+    """GDAL keeps each thread's last error, and rasterio raises it again from unrelated calls such as `colorinterp`."""
+    if reset := _function("CPLErrorReset"):
+        reset()
+
+
 @contextmanager
 def thread_options(options: Mapping[str, str]) -> Iterator[None]:
     """Sets GDAL options for this thread. Other threads, including those that GDAL starts, do not see them.
@@ -103,7 +112,7 @@ class _ProcessWide:
     """A change to the whole process. The first thread to enter makes it, and the last to leave undoes it."""
 
     def __init__(self, change: Callable[[ExitStack], None]) -> None:
-        self._change, self._undo, self._users, self._lock = change, ExitStack(), 0, threading.Lock()
+        self._change, self._undo, self._users, self._lock = change, ExitStack(), 0, process_lock()
 
     def __enter__(self) -> None:
         with self._lock:

@@ -10,7 +10,10 @@ from dataclasses import dataclass, field
 from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.io import DatasetReader
 
+from oto_tf.backend import after_fork, process_lock
+
 from .access import gdal_name, is_remote, open_raster, pixels_only, settings
+from .gdal_hooks import forget_last_error
 
 Options = tuple[tuple[str, str], ...]
 """GDAL's open options."""
@@ -30,7 +33,15 @@ class _Handle:
 _handles: OrderedDict[tuple[str, Hashable, bool, Options], _Handle] = OrderedDict()
 _cache_needs: list[int] = []
 _own_cache_size: list[int] = []
-_lock = threading.Lock()
+_inherited: list[_Handle] = []
+_lock = process_lock()
+
+
+@after_fork
+def _leave_to_parent() -> None:
+    """An inherited dataset shares its place in the file, or its socket, and may be mid-read. Even closing is unsafe."""
+    _inherited.extend(_handles.values())
+    _handles.clear()
 
 
 @contextmanager
@@ -52,6 +63,7 @@ def borrow(name: str, stamp: Hashable, in_mosaic: bool = False, options: Options
             # The dataset closes when its last reference is dropped.
             _handles.popitem(last=False)
     with handle.lock:
+        forget_last_error()
         if handle.dataset is None:
             with settings(one_thread=False, **handle.settings):
                 handle.dataset = open_raster(name, dict(options))

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from oto_tf.backend import after_fork, process_lock
 from oto_tf.geometry import Box
 
 from .raster import Block, Raster
@@ -16,7 +17,7 @@ _TOP_DOWN_DRIVERS = ("JPEG", "PNG")
 # Anything smaller stays in GDAL's block cache.
 _SMALLEST_BYTES = 32 * 2**20
 _ROWS = 256
-_OPENING = threading.Lock()
+_OPENING = process_lock()
 
 
 def with_random_access(raster: Raster) -> Raster:
@@ -77,6 +78,7 @@ class _DecodedRows:
 
 # Decoded rows are kept as long as an array refers to their raster.
 _decoded: WeakKeyDictionary[Raster, _DecodedRows] = WeakKeyDictionary()
+after_fork(_decoded.clear)  # A child would share each file's position with its parent.
 
 
 @lru_cache(maxsize=4)

@@ -11,10 +11,10 @@ from typing import Any
 
 import filelock
 
-from oto_tf.backend import visible_gpus
+from oto_tf.backend import process_lock, visible_gpus
 
 _THREAD_SETTINGS = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "GDAL_NUM_THREADS")
-_preparing = threading.Lock()
+_preparing = process_lock()
 _prepared = threading.Event()
 _claims: list[filelock.BaseFileLock] = []
 

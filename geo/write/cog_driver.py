@@ -11,6 +11,8 @@ from xml.etree.ElementTree import Element, SubElement
 import rasterio.shutil
 from rasterio.enums import ColorInterp
 
+from oto_tf.backend import forked
+
 from ..errors import DestinationError
 from ..read import handles
 from ..read.access import GDAL_ERRORS, cause_of, no_georeferencing_warning, open_raster, settings
@@ -36,7 +38,7 @@ def creation_options(raster: Raster, wanted: Mapping[str, object], layout: Eleme
     for key in ("COMPRESS", "OVERVIEW_COMPRESS"):
         if given.get(key, "").upper() in _ONLY_8_BITS and raster.dtype != "uint8":
             raise DestinationError(f"{key}={given[key]} holds 8-bit pixels only. Received: {raster.dtype}")
-    options = {"COMPRESS": compress, "BIGTIFF": "IF_SAFER", "NUM_THREADS": "ALL_CPUS"}
+    options = {"COMPRESS": compress, "BIGTIFF": "IF_SAFER", "NUM_THREADS": "1" if forked.is_set() else "ALL_CPUS"}
     if max(int(layout.attrib[side]) for side in ("rasterXSize", "rasterYSize")) <= _SMALL_TILE:
         # The usual tile of 512 px would be mostly padding, which takes as long to compress as pixels.
         options |= {"BLOCKSIZE": str(_SMALL_TILE), "NUM_THREADS": "1"}

@@ -16,13 +16,13 @@ from ..files import write_atomically
 from .archive import Graphs, pack, unpack
 
 _CACHED_MODELS = 32
-_DECIDE_PIXELS = ("blocks", "codecs", "graphs", "inference", "int8", "restorers")
+_DECIDE_PIXELS = "architecture networks blocks/* codecs/* graphs/* inference/* int8/* restorers/*"
 
 
 @cache
 def code_revision() -> str:
     """A digest of the code that decides restored pixels, so that nothing stale outlives an upgrade."""
-    files = sorted(file for name in _DECIDE_PIXELS for file in (Path(__file__).parents[1] / name).glob("*.py"))
+    files = sorted(file for name in _DECIDE_PIXELS.split() for file in Path(__file__).parents[1].glob(f"{name}.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
@@ -30,7 +30,7 @@ def converted(content: bytes, digest: str, precision: str) -> Graphs:
     """The graphs of a .keras file. Converting takes some seconds, so they are kept in the user's cache folder."""
     folder = platformdirs.user_cache_path("oto-tf")
     path = folder / f"{digest}-{precision}-{code_revision()}.zip"
-    with suppress(OSError):
+    with suppress(Exception):  # Damage can raise nearly anything, and whatever it is, converting again mends it.
         return unpack(path.read_bytes())
     packed = _convert(content, precision)
     with suppress(OSError):  # Without a writable home it is only slower.

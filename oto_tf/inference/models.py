@@ -4,13 +4,13 @@ import hashlib
 import io
 import json
 import os
-import threading
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from ..backend import process_lock
 from ..card import ModelCard, read_config
 from ..codecs import Codec
 from ..errors import ArgumentError, OtoError
@@ -28,7 +28,7 @@ ModelLike: TypeAlias = "str | os.PathLike[str] | Model | keras.Model"
 """A `model` argument: a size, a pretrained model's name, a .keras file, a server's address, or a model."""
 
 SIZES = ("tiny", "fast", "best")
-_ENGINES = threading.Lock()
+_ENGINES = process_lock()
 
 
 @dataclass(frozen=True)

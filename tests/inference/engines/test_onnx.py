@@ -53,6 +53,37 @@ def test_a_forked_worker_restores_after_its_parent_has():
     assert python(FORKING).startswith("True")
 
 
+DATA_LOADER = """
+import multiprocessing, sys, numpy as np
+from oto_tf import geo
+from oto_tf.geo.read import access, handles, random_access
+from oto_tf.inference import models
+random_access._SMALLEST_BYTES = 0
+sources = sys.argv[1:]
+chips = [geo.chips(source, 64, model="tiny") for source in sources]
+def work(number):
+    if number == 0:
+        geo.restore(sources[0], sources[0] + ".out.tif", model="tiny")
+    return [each[number].pixels.tobytes() for each in chips]
+geo.restore(sources[0], sources[0] + ".first.tif", model="tiny"), work(1)
+assert handles._handles and random_access._decoded
+def inherited(_):
+    return len(handles._handles) + len(random_access._decoded)
+with models._ENGINES, handles._lock, access._CATCHING_WARNINGS, random_access._OPENING:  # As another thread might.
+    pool = multiprocessing.get_context("fork").Pool(2)
+with pool:
+    assert pool.map_async(inherited, [0]).get(60) == [0]
+    results = pool.map_async(work, range(len(chips[0])), 1).get(60)
+print(results[:0:-1] == [work(number) for number in range(len(chips[0]) - 1, 0, -1)])
+"""
+
+
+def test_forked_workers_use_no_thread_lock_or_open_file_of_their_parent(tmp_path):
+    tiled = write(tmp_path / "a.tif", scene(192, 576), blockxsize=32, blockysize=32, **YCBCR)
+    top_down = write(tmp_path / "a.jpg", scene(192, 576), driver="JPEG")
+    assert python(DATA_LOADER, tiled, top_down, GDAL_NUM_THREADS="2") == "True\n"
+
+
 def test_a_forked_worker_refuses_at_once_where_tensorflow_has_run():
     assert "forked after they started" in python(FORKING, OTO_ENGINE="keras")
 
@@ -68,6 +99,17 @@ def test_a_users_model_is_converted_once_in_another_process(tmp_path, monkeypatc
     assert np.array_equal(oto_tf.restore(pixels, "jpeg:30", tmp_path / "own.keras"), restored)
     monkeypatch.setenv("OTO_ENGINE", "keras")
     assert gap(oto_tf.restore(pixels, "jpeg:30", network), restored) <= 1 < gap(restored, pixels)
+
+
+@pytest.mark.parametrize("damage", [lambda zipped: b"", lambda zipped: zipped[:50] + b"\xff" * 8 + zipped[58:]])
+def test_a_damaged_cache_file_is_made_again(damage, tmp_path, monkeypatch):
+    graphs = {"network": bytes(range(256))}
+    monkeypatch.setattr(store.platformdirs, "user_cache_path", lambda _: tmp_path)
+    monkeypatch.setattr(store, "_convert", lambda *_: store.pack(graphs))
+    store.converted(b"", "a", "int8")
+    (file,) = tmp_path.iterdir()
+    file.write_bytes(damage(file.read_bytes()))
+    assert store.converted(b"", "a", "int8") == graphs == store.unpack(file.read_bytes())
 
 
 @pytest.mark.parametrize(
