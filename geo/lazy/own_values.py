@@ -16,7 +16,7 @@ from oto_tf.codecs import Codec
 from oto_tf.geometry import Box, Point
 from oto_tf.inference.models import Model, choose
 from oto_tf.inference.prepare import prepare
-from oto_tf.inference.restoration import Restoration
+from oto_tf.inference.restoration import Restoration, reach
 
 from ..detect.decision import FileDecision
 from ..detect.pixels import image_info
@@ -46,10 +46,7 @@ def restore(
     place = place or Placement(raster.extent.moved(*_corner(image)))
     origin = -place.box.top, -place.box.left
     unmeasured = Restoration(codec, choose(model, codec), raster.extent, origin, raster.may_be_masked)
-    # The overlap must suit any origin, because the grid is only found when the graph runs.
-    alignment = unmeasured.model.card.alignment
-    far = Box(0, 0, alignment, alignment).moved(2**20 * alignment, 2**20 * alignment)
-    depth = far.top - replace(unmeasured, extent=far.grown(far.top), origin=(0, 0)).context(far).top + alignment
+    depth = reach(unmeasured.model)  # The grid is only found when the graph runs.
     sides = Plan.cover(raster.extent, side, SWATH).chunk
     spans = tuple(_spans(length, max(each, depth), depth) for length, each in zip(raster.shape, sides, strict=True))
     chunks: tuple[Any, ...] = (1,) * (image.ndim - 3) + (-1, *spans)

@@ -41,6 +41,10 @@ class Codec(ABC):
     """Whether it can be simulated, and the values that its decoder gives can be told from others."""
     needs_calibration: ClassVar[bool] = False
     """Whether even 8-bit data must be measured before it can be restored."""
+    clipped_share: ClassVar[float] = 0.4
+    """The most of a correction that is safe where the decoder clipped its errors, which a back-test cannot see."""
+    steps_vary: ClassVar[bool] = False
+    """Whether its steps vary from place to place unannounced, so that it has `support` and `excess`."""
 
     @classmethod
     @abstractmethod
@@ -94,6 +98,26 @@ class Codec(ABC):
         It is called once for a source, so that all chunks agree. A measured codec returns itself.
         """
         return self
+
+    def support(self, pass_: Pass, windows: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
+        """From 0 to 1, how well each of some (windows, height, width, bands) bears out the steps of a pass."""
+        raise NotImplementedError
+
+    def excess(self, pass_: Pass, stored: np.ndarray, correction: np.ndarray) -> np.ndarray:
+        """The part of a (side, side, bands) cell's correction that strays from what the file stored."""
+        raise NotImplementedError
+
+    def step(self, pass_: Pass) -> float:
+        """The typical quantisation step of a pass, in the data's own units; 0 if its cells cannot be checked."""
+        return 0.0
+
+    def compress_again(self, pass_: Pass, images: np.ndarray) -> np.ndarray:
+        """Compresses (images, height, width, bands) of whole blocks as coarsely as a pass's bands were."""
+        return np.stack([self.degrade(image) for image in images])
+
+    def is_unusual(self, pass_: Pass) -> bool:
+        """Whether its settings are so unlike those of training that the model is back-tested everywhere."""
+        return False
 
     def why_untouched(self) -> str | None:
         """Why no model can improve this data, as a clause such as "it is lossless"; None if one can."""

@@ -165,6 +165,22 @@ class JPEG(Codec):
         colour = [one_pass((0, 1, 2), self.mode)] if bands >= 3 and self.mode != "grey" else []
         return colour + [one_pass((band,), "grey") for band in range(3 * len(colour), bands)]
 
+    def step(self, pass_: Pass) -> float:
+        return self._typical_step() if self.bits == 8 else 0.0
+
+    def compress_again(self, pass_: Pass, images: np.ndarray) -> np.ndarray:
+        if self.bits == 8:
+            return super().compress_again(pass_, images.astype("uint8")).astype(images.dtype)
+        # Only 8 bits can be simulated, so it is done on the scale at which the model sees the data.
+        scaled = JPEG(mode=self.mode, tables=np.rint(pass_.parameters["tables"]).clip(1, 255))
+        decoded = scaled.compress_again(pass_, np.rint((images - pass_.offset) * pass_.gain).clip(0, 255))
+        return np.rint(decoded / pass_.gain + pass_.offset).clip(*self.value_range(images.dtype)).astype(images.dtype)
+
+    def is_unusual(self, pass_: Pass) -> bool:
+        """Encoders quantise chroma about as coarsely as luma, or more."""
+        luma, chroma = np.log2(pass_.parameters["tables"]).mean(axis=1)
+        return bool(chroma < luma - 1)
+
     def value_range(self, dtype: np.dtype) -> tuple[float, float]:
         return 0, 2**self.bits - 1
 

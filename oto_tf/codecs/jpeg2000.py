@@ -8,9 +8,9 @@ from typing import ClassVar, Self
 import numpy as np
 
 from ..errors import ArgumentError
-from . import scaling, wavelet
+from . import dead_zone, scaling, wavelet
 from .base import Codec, Pass, check_options, round_trip
-from .transforms import LUMA
+from .transforms import FROM_YCC, LUMA, TO_YCC
 
 # Below the first gap, rounding to whole levels is most of the error. From the second on, the residual counts in full.
 _USELESS_GAP, _FULL_GAP = 1.5, 4.5
@@ -87,6 +87,8 @@ class JPEG2000(Codec):
     kind: ClassVar[str] = "jpeg2000"
     detectable: ClassVar[bool] = True
     needs_calibration: ClassVar[bool] = True
+    clipped_share: ClassVar[float] = 0.7
+    steps_vary: ClassVar[bool] = True
     ratio: float | None = None
     _: KW_ONLY
     psnr: float | None = None
@@ -136,7 +138,7 @@ class JPEG2000(Codec):
 
     @property
     def grid(self) -> int:
-        return 2**wavelet.LEVELS
+        return 2**dead_zone.LEVELS
 
     def degrade(self, pixels: np.ndarray) -> np.ndarray:
         """Encodes and decodes with OpenJPEG.
@@ -184,6 +186,29 @@ class JPEG2000(Codec):
         estimates += [self._measure(windows, (band,)) for band in range(3 * len(estimates), bands)]
         return replace(self, losses=tuple(estimates))
 
+    def support(self, pass_: Pass, windows: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
+        estimate = self._estimate(pass_)
+        planes = self._first_component(windows[..., : len(estimate.bands)]).astype("float32", copy=False)
+        return dead_zone.DeadZone(planes, self.reversible, self.levels, valid).support(estimate.gap)
+
+    def excess(self, pass_: Pass, stored: np.ndarray, correction: np.ndarray) -> np.ndarray:
+        """Only the first component's steps are known, so chroma is not limited."""
+        estimate = self._estimate(pass_)
+        weights = np.float32([1] if len(estimate.bands) == 1 else [0.25, 0.5, 0.25] if self.reversible else LUMA)
+        stored, correction = (each[..., : len(weights)] @ weights for each in (stored, correction))
+        return dead_zone.excess(stored, correction, estimate.gap, self.reversible, self.levels)[..., None]
+
+    def step(self, pass_: Pass) -> float:
+        return self._estimate(pass_).gap
+
+    def compress_again(self, pass_: Pass, images: np.ndarray) -> np.ndarray:
+        """A rate says nothing of one small window, so this quantises directly, and every component alike."""
+        colour = images.shape[-1] == 3
+        planes = np.moveaxis(images.astype("float32") @ TO_YCC if colour else images.astype("float32"), -1, 1)
+        planes = np.moveaxis(dead_zone.quantised(planes, self.step(pass_), self.reversible, self.levels), 1, -1)
+        decoded = np.rint(planes @ FROM_YCC if colour else planes)
+        return decoded.clip(*self.value_range(images.dtype)).astype(images.dtype)
+
     def why_untouched(self) -> str | None:
         if self.losses is None or any(estimate.strength for estimate in self.losses):
             return None
@@ -207,6 +232,9 @@ class JPEG2000(Codec):
             return low, high
         half = 2 ** (self.bits - 1)
         return (max(low, -half), min(high, half - 1)) if dtype.kind == "i" else (low, min(high, 2 * half - 1))
+
+    def _estimate(self, pass_: Pass) -> QuantisationEstimate:
+        return next(estimate for estimate in self.losses or () if estimate.bands[0] == pass_.bands[0])
 
     def _round_trip(self, pixels: np.ndarray) -> np.ndarray:
         return round_trip(
@@ -241,8 +269,9 @@ class JPEG2000(Codec):
         return QuantisationEstimate(bands, gap, sharpness, gain, offset, grey, scaling.neighbour_difference(blocks))
 
     def _first_component(self, window: np.ndarray) -> np.ndarray:
-        if window.shape[2] == 1:
+        if window.shape[-1] == 1:
             return window[..., 0]
         if self.reversible:
-            return (window.astype("int32") @ np.array([1, 2, 1], "int32")) >> 2
-        return window.astype("float32") @ LUMA
+            red, green, blue = (window[..., band].astype("int32") for band in range(3))
+            return (red + 2 * green + blue) >> 2
+        return (window.astype("float32", order="C").reshape(-1, 3) @ LUMA).reshape(window.shape[:-1])

@@ -4,13 +4,16 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from ..backend import cpu_count
 from ..codecs.base import Codec, Pass
+from ..codecs.cells import CELL, Cells
 from ..errors import ArgumentError
-from ..geometry import Box, Point, round_up
+from ..geometry import Box, Point, hull, round_up
+from .checks import Checks
 from .engines.base import Model
 from .masks import FILL_REACH, fill_masked
 
@@ -40,12 +43,13 @@ class Restoration:
         """The box with its halo: all that the result inside it depends on. Its corner may lie outside the image."""
         card = self.model.card
         halo = card.halo + (round_up(FILL_REACH, card.alignment) if self.masked else 0)
+        box = box.snapped(CELL, self.origin) if self.codec.steps_vary else box
         aligned = box.snapped(card.alignment, self.origin).grown(halo)
         return aligned & self.extent.snapped(card.alignment, self.origin)
 
     def needed(self, box: Box) -> Box:
         """The pixels to read for a box."""
-        return self.context(box) & self.extent
+        return hull([self.context(box), self._cells(box).around]) & self.extent
 
     def restore(self, box: Box, pixels: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
         """The box with its valid pixels restored. Any box gives the whole image's result.
@@ -55,10 +59,12 @@ class Restoration:
             pixels: (height, width, bands) of `needed(box)`.
             valid: Where they are valid, as (height, width, 1 or bands); None if everywhere.
         """
-        context, inside = self.context(box), self.needed(box)
-        result = pixels[box.within(inside)].copy()
-        if valid is not None and not valid[box.within(inside)].any():
+        context, held = self.context(box), self.needed(box)
+        result = pixels[box.within(held)].copy()
+        if valid is not None and not valid[box.within(held)].any():
             return result
+        inside, given = context & held, (pixels, None if valid is None or valid.all() else valid)
+        pixels, valid = pixels[inside.within(held)], None if valid is None else valid[inside.within(held)]
         if inside != context:
             rows, columns = inside.within(context)
             margins = (rows.start, context.shape[0] - rows.stop), (columns.start, context.shape[1] - columns.stop)
@@ -68,11 +74,9 @@ class Restoration:
         for pass_ in self.passes(pixels.shape[-1], pixels.dtype):
             bands = as_index(pass_.bands)
             known = None if valid is None else valid if valid.shape[2] == 1 else valid[..., bands]
-            if known is None or known.all():
-                result[..., bands] = self._run(pixels[..., bands], None, pass_)[wanted]
-            else:
-                restored = self._run(pixels[..., bands], known, pass_)[wanted]
-                result[..., bands] = np.where(known[wanted], restored, result[..., bands])
+            known = None if known is None or known.all() else known
+            restored = self._checked(self._run(pixels[..., bands], known, pass_), pass_, box, *given)[wanted]
+            result[..., bands] = restored if known is None else np.where(known[wanted], restored, result[..., bands])
         return result
 
     def passes(self, bands: int, dtype: np.dtype) -> list[Pass]:
@@ -88,6 +92,25 @@ class Restoration:
         together = replace(passes[0], bands=tuple(range(card.bands)), offset=passes[0].offset[:1])
         return [together, *(pass_ for pass_ in passes if pass_.bands[0] >= card.bands)]
 
+    def _cells(self, box: Box) -> Cells:
+        return Cells(box, self.extent, self.origin, self.codec.grid)
+
+    def _checked(
+        self, restored: np.ndarray, pass_: Pass, box: Box, pixels: np.ndarray, valid: np.ndarray | None
+    ) -> np.ndarray:
+        """A pass's result on the box's context, held back where it must be. The rest is what `restore` was given."""
+        if not self.codec.step(pass_):
+            return restored
+        bands, restored = as_index(pass_.bands), np.require(restored, requirements="W")
+        valid = valid if valid is None or valid.shape[2] == 1 else valid[..., bands]
+        stored = pixels[..., bands] if valid is None else np.where(valid, pixels[..., bands], 0)
+        # A network that is not conditioned was trained by the user, for this imagery.
+        run = partial(self._run, valid=None, pass_=pass_) if self.model.card.kind else None
+        Checks(self.codec, pass_, self._cells(box), self.needed(box), stored, valid, run).apply(
+            restored, self.context(box)
+        )
+        return restored
+
     def _run(self, pixels: np.ndarray, valid: np.ndarray | None, pass_: Pass) -> np.ndarray:
         as_stored = pixels.dtype == np.uint8 and pass_.gain == 1 and not any(pass_.offset)
         offset = np.array(pass_.offset, "float32")
@@ -95,7 +118,8 @@ class Restoration:
         if valid is not None:
             # A model of pairs takes stored values, whose middle it has recorded.
             scaled = fill_masked(scaled, valid, self.model.card.provenance.get("means", _MID_GREY))
-        restored = self.model.engine().run(scaled[None], pass_.parameters)[0]
+        stack = scaled.reshape(-1, *scaled.shape[-3:])
+        restored = self.model.engine().run(stack, pass_.parameters).reshape(scaled.shape)
         if as_stored:
             return restored
         restored = restored / np.float32(pass_.gain) + offset
@@ -109,9 +133,9 @@ def as_index(bands: Sequence[int]) -> slice | list[int]:
 
 
 def reach(model: Model) -> int:
-    """How far from a box its context may lie, whatever the grid's origin and the mask."""
+    """How far from a box the pixels that it needs may lie, whatever the grid's origin and the mask."""
     card = model.card
-    return card.halo + round_up(FILL_REACH, card.alignment) + card.alignment
+    return card.halo + round_up(FILL_REACH, card.alignment) + card.alignment + CELL
 
 
 def chunk_side(model: Model) -> int:

@@ -8,6 +8,7 @@ from scenes import gain, gap, read, scene, write
 
 import oto_tf
 from oto_tf.codecs import JPEG2000, parse
+from oto_tf.codecs.dead_zone import excess
 from oto_tf.codecs.wavelet import find_gap
 from oto_tf.errors import ArgumentError
 from oto_tf.metrics import psnr
@@ -86,19 +87,50 @@ def test_the_colour_transform_is_told_from_the_pixels():
         assert [step.bands for step in JPEG2000().measure([decoded]).passes(4, decoded.dtype)] == groups
 
 
-def test_finely_coded_tiles_hold_the_others_back_unless_they_are_calm():
+def test_finely_coded_and_calm_tiles_do_not_hold_the_others_back():
     busy = scene(bands=1)
     coarse, fine = JPEG2000(psnr=28).degrade(busy), JPEG2000(psnr=50).degrade(busy)
     calm = JPEG2000(psnr=50).degrade(busy // 32 + 20)
     alone, with_fine, with_calm = (
         JPEG2000().measure([coarse, *others]).losses[0].gap for others in ([], [fine], [calm] * 3)
     )
-    assert with_fine < 3 < alone == with_calm
+    assert 3 < alone == with_fine == with_calm
 
 
-def test_coarse_data_with_no_wavelet_levels_is_left_for_that_reason():
-    codec = JPEG2000(20, levels=0)
-    assert "no wavelet levels" in codec.measure([codec.degrade(scene())]).why_untouched()
+def line_work(seed):
+    """A map of lines, hatching, dots and boxes."""
+    rng, (y, x) = np.random.default_rng(seed), np.mgrid[:128, :128]
+    image = np.full((128, 128, 3), rng.choice([235, 255]), "uint8")
+    for _ in range(rng.integers(1, 4)):
+        period, (top, left) = rng.integers(2, 12), rng.integers(-60, 80, 2)
+        patterns = x % period, (x + y) % period, x % period + y % period, (x % period) * (y % period), 0 * x
+        image[(patterns[rng.integers(5)] == 0) & (y > top) & (x > left)] = rng.integers(0, 200, 3)
+    return image
+
+
+@pytest.mark.parametrize("reversible", [False, True])
+def test_line_work_does_not_fake_a_gap(reversible):
+    for seed in range(40):
+        decoded = JPEG2000(1, reversible=reversible).degrade(line_work(seed))
+        assert JPEG2000(reversible=reversible).measure([decoded]).why_untouched(), seed
+
+
+@pytest.mark.parametrize("other", [scene(128, 128), line_work(1), line_work(2), line_work(3)], ids=range(4))
+def test_a_finely_coded_tile_is_left_beside_a_coarse_one(other):
+    clean, fine = scene(128, 256), JPEG2000(psnr=58).degrade(other)
+    coarse = JPEG2000(20).degrade(clean)
+    restored = oto_tf.restore(np.hstack([coarse, fine]), "jpeg2000")
+    assert gap(restored[:, 256:], fine) == 0 and gain(clean, coarse, restored[:, :256]) > 0.1
+
+
+@pytest.mark.parametrize("reversible", [False, True])
+def test_a_wild_correction_is_brought_back_to_the_stored_intervals(reversible):
+    stored = JPEG2000(10, reversible=reversible).degrade(scene(64, 64, 1))[..., 0].astype("float32")
+    wild = np.random.default_rng(0).normal(0, 60, stored.shape).astype("float32")
+    kept = wild - excess(stored, wild, 8, reversible, 5)
+    assert 4 < kept.std() < 9
+    assert np.abs(excess(stored, kept, 8, reversible, 5)).max() < 0.01
+    assert not excess(stored, wild / 100, 8, reversible, 5).any()
 
 
 def test_a_measured_codec_is_final_and_travels():

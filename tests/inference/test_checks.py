@@ -1,0 +1,115 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scenes import gain, gap, scene
+
+import oto_tf
+from oto_tf.codecs import JPEG, JPEG2000
+from oto_tf.codecs.cells import CELL, Cells
+from oto_tf.geometry import Box
+from oto_tf.inference.restoration import Restoration
+
+
+def restoration(codec, pixels, run, origin=(0, 0), masked=False):
+    """With a model that is only a function of the pixels."""
+    card = SimpleNamespace(alignment=8, halo=8, kind=codec.kind, provenance={})
+    model = SimpleNamespace(card=card, engine=lambda: SimpleNamespace(run=lambda images, _: run(images)))
+    return Restoration(
+        codec.measure([pixels[origin[0] :, origin[1] :]]), model, Box.of_shape(pixels.shape), origin, masked
+    )
+
+
+def wild(images):
+    return images // 64 * 64
+
+
+@st.composite
+def boxes(draw, height, width):
+    top, left = draw(st.integers(0, height - 1)), draw(st.integers(0, width - 1))
+    return Box(top, left, draw(st.integers(top + 1, height)), draw(st.integers(left + 1, width)))
+
+
+@given(st.integers(1, 300), st.integers(1, 300), st.tuples(*[st.integers(-70, 70)] * 2), st.data())
+def test_a_cell_has_one_window_inside_the_image(height, width, origin, data):
+    extent, places = Box(0, 0, height, width), np.arange(height * width).reshape(height, width)
+    part, whole = (Cells(box, extent, origin, 8) for box in (data.draw(boxes(height, width)), extent))
+    assert part.around & extent == part.around == part.around & part.box.grown(CELL + 8)
+    everywhere = {whole[index]: window for index, window in enumerate(whole.windows(places, extent))}
+    for index, window in enumerate(part.windows(places[part.around.within(extent)], part.around)):
+        np.testing.assert_array_equal(window, everywhere[part[index]])
+        if min(height, width) >= 8:
+            assert not (np.subtract(divmod(window[0, 0], width), origin) % 8).any()
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@settings(max_examples=15)
+@given(box=boxes(147, 203))
+def test_any_box_gives_the_result_of_the_whole(masked, box):
+    pixels = np.hstack([JPEG2000(20).degrade(scene(152, 104)), scene(152, 104)])[5:, 5:]
+    valid = np.random.default_rng(0).random((147, 203, 1)) > 0.002 if masked else None
+    each = restoration(JPEG2000().measure([pixels[3:, 3:99]]), pixels, wild, (3, 3), masked)
+    needed = each.needed(box).within(each.extent)
+    whole = each.restore(each.extent, pixels, valid)
+    assert gap(whole[:, :64], pixels[:, :64]) > 0 == gap(whole[:, 131:], pixels[:, 131:])
+    assert (
+        gap(each.restore(box, pixels[needed], valid[needed] if masked else None), whole[box.within(each.extent)]) <= 1
+    )
+
+
+def rows():
+    y, x = np.mgrid[:128, :128]
+    wave = 20 * np.sin(2 * np.pi * (x + 0.3 * y) / 2.6) + np.random.default_rng(0).normal(0, 3, x.shape)
+    return (wave[..., None] + [95, 105, 100]).round().astype("uint8")
+
+
+def packed_heights():
+    y, x = np.mgrid[:128, :128]
+    heights = 9000 + 20 * np.sin(x / 29 + np.cos(y / 17)) + np.random.default_rng(0).normal(0, 0.02, x.shape).cumsum(0)
+    return np.dstack([heights // 256, heights % 256, heights % 1 * 256]).astype("uint8")
+
+
+def scan_gaps():
+    y, x = np.mgrid[:128, :128]
+    return np.where(((y + x // 8) % 16 < 3)[..., None], 0, scene(128, 128) // 8 + 110).astype("uint8")
+
+
+def grid_lines():
+    y, x = np.mgrid[:128, :128]
+    return np.dstack([255 * ((x % 23 != 11) & (y % 50 != 7))] * 3).astype("uint8")
+
+
+@pytest.mark.parametrize("codec", [JPEG(75), JPEG(75, "rgb"), JPEG2000(7), JPEG2000(40)], ids=str)
+@pytest.mark.parametrize("make", [rows, packed_heights, scan_gaps, grid_lines])
+@pytest.mark.filterwarnings("ignore:The image was left")
+def test_what_is_unlike_a_photograph_does_not_come_out_worse(make, codec):
+    decoded = codec.degrade(clean := make())
+    assert gain(clean, decoded, oto_tf.restore(decoded, codec)) > -0.1
+
+
+def test_chroma_far_finer_than_luma_does_no_harm():
+    codec, clean = JPEG(mode="444", tables=[[30] * 64, [1] * 64]), scene(128, 128) // 2
+    assert gain(clean, codec.degrade(clean), oto_tf.restore(codec.degrade(clean), codec)) > -0.1
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@settings(max_examples=15)
+@given(box=boxes(128, 250))
+def test_a_failing_model_is_held_back_in_the_same_cells_for_any_box(masked, box):
+    pixels = JPEG(75).degrade(np.hstack([scene(128, 128) // 2, rows()[:, :122]]))
+    valid = np.random.default_rng(0).random((128, 250, 1)) > 0.01 if masked else None
+    each = restoration(JPEG(75), pixels, wild, masked=masked)
+    needed, whole = each.needed(box).within(each.extent), each.restore(each.extent, pixels, valid)
+    assert gap(whole[:, :128], pixels[:, :128]) > 50 and gap(whole[:, 128:], pixels[:, 128:]) == 0
+    part = each.restore(box, pixels[needed], valid[needed] if masked else None)
+    assert gap(part, whole[box.within(each.extent)]) == 0
+
+
+def test_no_model_strays_far_from_what_the_file_stored():
+    pixels = JPEG2000(psnr=40).degrade(scene(128, 128, 1))
+    noise = np.random.default_rng(0).integers(0, 256, pixels.shape, "uint8")
+    each = restoration(JPEG2000(), pixels, lambda images: np.resize(noise, images.shape))
+    change = each.restore(each.extent, pixels) - pixels.astype(float)
+    assert np.sqrt(np.square(change).mean()) < 1.1 * each.codec.losses[0].gap < 15
