@@ -13,10 +13,12 @@ import wrapt
 if TYPE_CHECKING:
     from .chipping import Chip, Chips, chips
     from .lazy.files import open
+    from .lazy.stac import StacDriver as StacDriver
     from .restoring import Report, restore
     from .training import train
+    from .viewing import view
 
-__all__ = ["Chip", "Chips", "Report", "chips", "open", "restore", "train"]
+__all__ = ["Chip", "Chips", "Report", "chips", "open", "restore", "train", "view"]
 
 __getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
@@ -24,8 +26,10 @@ __getattr__, __dir__, _ = lazy_loader.attach(
     submod_attrs={
         "chipping": ["Chip", "Chips", "chips"],
         "lazy.files": ["open"],
+        "lazy.stac": ["StacDriver"],
         "restoring": ["Report", "restore"],
         "training": ["train"],
+        "viewing": ["view"],
     },
 )
 

@@ -3,15 +3,16 @@
 import os
 import warnings
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import geopandas
 import numpy as np
 import shapely
+import wrapt
 from affine import Affine
 
 from oto_tf.backend import start_keras
@@ -22,13 +23,15 @@ from oto_tf.inference.models import ModelLike
 from oto_tf.inference.restoration import threads_for
 
 from .errors import AreaError
-from .lazy.files import read_restored, side_for
 from .limits import MAX_CHUNK
 from .read.area import Area
+from .read.joining import joined
 from .read.listing import Sources
 from .read.random_access import with_random_access
 from .read.raster import Raster
 from .read.vectors import frame_of, in_pixels, read_features
+from .read.warping import Resolution, warped
+from .run.reading import read_restored, read_stored, side_for
 from .run.source import RestoredSource
 
 _MAX_CHIPS = 50_000_000
@@ -38,7 +41,7 @@ _MAX_WASTE = 1.3
 
 @dataclass(frozen=True)
 class Chip:
-    """One restored chip.
+    """One restored chip. From a DataLoader it is a batch, and each attribute has one entry for each chip.
 
     Attributes:
         number: Its place among the chips, and so its row in `Chips.footprints`.
@@ -51,6 +54,36 @@ class Chip:
     pixels: np.ndarray
     valid: np.ndarray
     transform: Affine
+    _stored: Callable[[], np.ndarray] = field(repr=False, compare=False)
+
+    @cached_property
+    def unrestored(self) -> np.ndarray:
+        """The same pixels as the file stores them. They are read when first asked for."""
+        return self._stored()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy holds its pixels, and not the whole source.
+        return Chip, (self.number, self.pixels, self.valid, self.transform, partial(_same, self.unrestored))
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _teach_collate(collating: Any) -> None:
+    """Has PyTorch's DataLoader make one `Chip` of a batch: its arrays become tensors, and its transforms a list."""
+
+    def collate(batch: list[Chip], **_: Any) -> Chip:
+        number, pixels, valid, stored = collating.default_collate(
+            [(chip.number, chip.pixels, chip.valid, chip.unrestored) for chip in batch]
+        )
+        transforms: Any = [chip.transform for chip in batch]
+        return Chip(number, pixels, valid, transforms, partial(_same, stored))
+
+    collating.default_collate_fn_map[Chip] = collate
+
+
+wrapt.register_post_import_hook(_teach_collate, "torch.utils.data._utils.collate")
 
 
 def chips(
@@ -62,6 +95,9 @@ def chips(
     features: Any = None,
     model: ModelLike = "fast",
     codec: Codec | str | None = None,
+    crs: Any = None,
+    resolution: Resolution | None = None,
+    resampling: str | None = None,
 ) -> "Chips":
     """Chips of a raster, restored as they are asked for. Each has the pixels that `geo.restore` gives there.
 
@@ -74,6 +110,9 @@ def chips(
             Features that are not on the raster are left out, with a warning.
         model: "fast", "best", a .keras file, a Keras model, or the grpc:// address of a served one.
         codec: How the source was compressed, if detection should be overridden.
+        crs: A CRS to warp to after restoring, as in `geo.restore`.
+        resolution: The size of a pixel, as in `geo.restore`.
+        resampling: gdalwarp's method for those two.
 
     Example:
         >>> tiles = chips("ortho.tif", 224, features=parcels)  # doctest: +SKIP
@@ -82,7 +121,7 @@ def chips(
     for name, value in (("size", size), ("stride", stride)):
         if value is not None and not (isinstance(value, int | np.integer) and value >= 1):
             raise ArgumentError(f"A chip's {name} is a whole number of pixels from 1 up. Received: {name}={value!r}")
-    restored = RestoredSource.open(source, model, codec)
+    restored = RestoredSource.open(warped(joined(source), crs, resolution, resampling), model, codec)
     restored = replace(restored, raster=with_random_access(restored.raster))
     if features is None:
         if size is None:
@@ -98,7 +137,10 @@ def chips(
 
 
 class Chips(Sequence[Chip]):
-    """A sequence of chips, from `geo.chips`. Iterating prefetches a few groups of chips, so memory is bounded."""
+    """A sequence of chips, from `geo.chips`, and so a dataset for PyTorch's DataLoader.
+
+    Iterating prefetches a few groups of chips, so memory is bounded.
+    """
 
     def __init__(self, source: RestoredSource, boxes: np.ndarray, size: int | None, table: Any) -> None:
         self.size, self._source, self._boxes, self._table = size, source, boxes, table
@@ -194,18 +236,28 @@ class Chips(Sequence[Chip]):
         raster = self._source.raster
         inside = around & raster.extent
         image, known = raster.image_of(read_restored(self._source, inside))
-        blank = [raster.nodata[band] or 0 for band in raster.image_bands]
         restored = []
         for number in numbers:
             box = self._box(number)
             part = box & inside
-            pixels, valid = np.empty((*box.shape, image.shape[2]), image.dtype), np.zeros(box.shape, bool)
-            if part != box:
-                pixels[:] = np.array(blank).astype(image.dtype)
-            pixels[part.within(box)] = image[part.within(inside)]
+            pixels, valid = _padded(raster, image[part.within(inside)], box), np.zeros(box.shape, bool)
             valid[part.within(box)] = True if known is None else known[part.within(inside)].any(axis=2)
-            restored.append(Chip(number, pixels, valid, self._transform @ Affine.translation(box.left, box.top)))
+            transform = self._transform @ Affine.translation(box.left, box.top)
+            restored.append(Chip(number, pixels, valid, transform, partial(_stored, raster, box)))
         return restored
+
+
+def _stored(raster: Raster, box: Box) -> np.ndarray:
+    return _padded(raster, raster.image_of(read_stored(raster, box & raster.extent))[0], box)
+
+
+def _padded(raster: Raster, image: np.ndarray, box: Box) -> np.ndarray:
+    """A copy of the image of what a box holds of the raster, with the nodata value, or 0, where it overhangs."""
+    pixels, part = np.empty((*box.shape, image.shape[2]), image.dtype), box & raster.extent
+    if part != box:
+        pixels[:] = np.array([raster.nodata[band] or 0 for band in raster.image_bands]).astype(image.dtype)
+    pixels[part.within(box)] = image
+    return pixels
 
 
 def _grid(raster: Raster, size: int, stride: int, aoi: Any) -> np.ndarray:

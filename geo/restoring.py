@@ -22,6 +22,7 @@ from .read.access import GDAL_ERRORS, cause_of, gdal_name, is_virtual
 from .read.files_behind import files_behind, files_named
 from .read.joining import joined
 from .read.listing import Sources
+from .read.warping import Resolution, warped
 from .run import chunking, journal
 from .run.fingerprint import fingerprint, origin_tags, source_versions
 from .run.job import Job, prepare
@@ -79,6 +80,9 @@ def restore(
     codec: Codec | str | None = None,
     aoi: Any = None,
     mosaic: bool = True,
+    crs: Any = None,
+    resolution: Resolution | None = None,
+    resampling: str | None = None,
     chunk: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -98,6 +102,9 @@ def restore(
         codec: How the source was compressed, if detection should be overridden: a codec value or a SPEC.
         aoi: A vector file or GeoDataFrame in any CRS. The result is cropped to it and masked outside it.
         mosaic: Whether several files make one result. If False, they are refused.
+        crs: A CRS to warp to after restoring, such as "EPSG:3857". The grid is the one that gdalwarp would choose.
+        resolution: The size of a pixel in the units of the CRS, or its width and height.
+        resampling: gdalwarp's method for those two, such as "cubic" or "average". The default is "near".
         chunk: The side of a chunk in pixels. It changes memory and speed, not the result.
         workers: How many chunks are restored at once. With several GPUs and no cluster, how many of them are used.
         scheduler: The address of a dask scheduler. An active `dask.distributed.Client` is used without it.
@@ -111,7 +118,7 @@ def restore(
         Wrote clean.tif (100.0 Mpx in 11.2 s; ONNX Runtime in int8 on the CPU): restored jpeg:75,mode=420 with ...
     """
     output_format = format_of(destination)
-    source = joined(source) if mosaic else gdal_name(source)
+    source = warped(joined(source) if mosaic else gdal_name(source), crs, resolution, resampling)
     check_not_a_source(Path(destination), _inputs(source, aoi, model))
     path = output_format.check_destination(destination, overwrite)
     # Each use of GDAL would set up an environment of its own, at a cost that counts for a small file.

@@ -13,6 +13,7 @@ from oto_tf.inference.restoration import chunk_side, chunk_threads
 from .. import restoring
 from ..errors import DestinationError
 from ..read.raster import Raster
+from ..read.warping import warped
 from ..run.scheduling import default_threads
 from .finished import why_not_finished
 from .pairing import check_not_an_original
@@ -29,6 +30,9 @@ class Options(TypedDict):
     model: Model | str
     codec: Codec | None
     aoi: str | None
+    crs: str | None
+    resolution: str | None
+    resampling: str | None
     chunk: int | None
     workers: int | None
     scheduler: str | None
@@ -83,7 +87,8 @@ def _restore(pair: Pair, options: Options) -> Result:
     try:
         if options["resume"] and target.exists():
             settings = options["model"], options["codec"], options["aoi"], options["creation_options"]
-            if (reason := why_not_finished(source, target, *settings)) is None:
+            name = warped(source, options["crs"], options["resolution"], options["resampling"])
+            if (reason := why_not_finished(name, target, *settings)) is None:
                 return "done before"
             if not options["overwrite"]:
                 raise DestinationError(f"{target} exists, but {reason}. Add --overwrite to replace it.")

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from .messages import printable
-from .options import Aoi, CodecOverride, Json, Model, Sources
+from .options import Aoi, CodecOverride, Crs, Json, Model, Resampling, Resolution, Sources
 
 # Multiply-adds a second that one recent core sustains file to file, in float32 and with native bfloat16.
 _CORE_SPEEDS = 6e10, 1.3e11
@@ -16,6 +16,9 @@ def info(
     model: Model = "fast",
     codec: CodecOverride = None,
     aoi: Aoi = None,
+    crs: Crs = None,
+    resolution: Resolution = None,
+    resampling: Resampling = None,
     as_json: Json = False,
 ) -> None:
     """Show how a raster was compressed.
@@ -24,12 +27,14 @@ def info(
     """
     from dataclasses import asdict
 
+    from ..read.joining import joined
+    from ..read.warping import warped
     from ..run.chunking import cells_with_data, plan_for
     from ..run.job import prepare
     from ..run.summary import engines_of, multiply_adds, note_on, outcomes_of, summarise
     from ..write.destination import Space
 
-    job = prepare(sources, model, codec, aoi)
+    job = prepare(warped(joined(sources), crs, resolution, resampling), model, codec, aoi)
     raster, plan, outcomes = job.raster, plan_for(job), outcomes_of(job)
     cells = cells_with_data(job, plan)
     space = Space.of(job, plan.area(cells))

@@ -10,7 +10,7 @@ import typer
 from oto_tf.errors import ArgumentError
 
 from .messages import explain, log
-from .options import Aoi, CodecOverride, Model
+from .options import Aoi, CodecOverride, Crs, Model, Resampling, Resolution
 
 if TYPE_CHECKING:
     from ..batch.running import Options
@@ -23,6 +23,9 @@ def restore(
     codec: CodecOverride = None,
     aoi: Aoi = None,
     mosaic: Annotated[bool, typer.Option("--mosaic", help="Join all the sources into one result.")] = False,
+    crs: Crs = None,
+    resolution: Resolution = None,
+    resampling: Resampling = None,
     chunk: Annotated[int | None, typer.Option(metavar="PX", help="The side of a chunk; it sets the memory.")] = None,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Chunks at once, or GPUs if several.")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this dask cluster.")] = None,
@@ -48,6 +51,9 @@ def restore(
         "model": models.resolve(model),
         "codec": None if codec is None else codecs.parse(codec),
         "aoi": aoi,
+        "crs": crs,
+        "resolution": resolution,
+        "resampling": resampling,
         "chunk": chunk,
         "workers": workers,
         "scheduler": scheduler,

@@ -1,6 +1,5 @@
 """A file's pixels, stored or restored, as a dask array that lists no tasks until part of it is computed."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,32 +8,40 @@ import numpy as np
 import xarray
 from dask.base import tokenize
 
-from oto_tf.codecs import JPEG
 from oto_tf.geometry import Box
-from oto_tf.inference.models import Model, choose
-from oto_tf.inference.restoration import chunk_side
 
-from ..errors import SourceError
 from ..read import handles
 from ..read.joining import joined
 from ..read.labels import label
 from ..read.listing import Sources
 from ..read.random_access import with_random_access
-from ..read.raster import SWATH, Block, Raster, stamp_of
-from ..run import workers
+from ..read.raster import SWATH, Raster, stamp_of
+from ..read.warping import Resolution, warped
 from ..run.plan import Plan
+from ..run.reading import read_restored, read_stored
 from ..run.source import RestoredSource
 
 _DEFAULT_SIDE = 1024
 
 
-def open(source: Sources, *, masked: bool = False, chunk: int | None = None) -> xarray.DataArray:
+def open(
+    source: Sources,
+    *,
+    masked: bool = False,
+    chunk: int | None = None,
+    crs: Any = None,
+    resolution: Resolution | None = None,
+    resampling: str | None = None,
+) -> xarray.DataArray:
     """Opens a raster of any size as a lazy (band, y, x) array of its stored pixels, ready for `.oto.restore()`.
 
     Args:
         source: A path or URL that GDAL can read. A list, a folder, STAC items or a table of paths is a mosaic.
         masked: Whether to give floats with NaN wherever a mask, the alpha band or the nodata value hides a pixel.
         chunk: The side of a chunk in pixels.
+        crs: A CRS to warp to, as in `geo.restore`. `.oto.restore()` then restores before the warp.
+        resolution: The size of a pixel, as in `geo.restore`.
+        resampling: gdalwarp's method for those two.
 
     Example:
         >>> lazy = open("mosaic.vrt").oto.restore()  # doctest: +SKIP
@@ -42,7 +49,7 @@ def open(source: Sources, *, masked: bool = False, chunk: int | None = None) -> 
     """
     # A VRT that is still open would go on showing the blocks of a file that has since been replaced.
     handles.forget_all()
-    raster = with_random_access(Raster.open(joined(source)))
+    raster = with_random_access(Raster.open(warped(joined(source), crs, resolution, resampling)))
     data = Pixels(raster, masked).lazily(_DEFAULT_SIDE if chunk is None else chunk)
     with raster.dataset() as dataset:
         array = label(data, dataset)
@@ -91,11 +98,6 @@ class Pixels:
         return dask.array.from_array(self, chunks, name, asarray=False, getitem=_read, meta=meta)
 
 
-def side_for(model: Model | str) -> int:
-    """The chunk side for a model. For a size, the codec is not known yet, so the JPEG model stands in."""
-    return chunk_side(choose(model, JPEG()) if isinstance(model, str) else model)
-
-
 def chunk_shape(raster: Raster, box: Box, side: int) -> tuple[int, int]:
     """Square chunks, or whole rows for a raster in strips, where each square would decode the same rows again."""
     if raster.sequential and raster.shape[1] > side:
@@ -108,39 +110,6 @@ def identity_of(source: RestoredSource) -> tuple[Any, ...]:
     stamps = [(name, stamp_of(name)) for name in dict.fromkeys(region.name for region in source.regions)]
     model = source.model if isinstance(source.model, str) else source.model.digest
     return source.raster.name, source.raster.stamp, repr(stamps), repr(source.codec), model
-
-
-def read_stored(raster: Raster, box: Box) -> Block:
-    _check_unchanged(raster)
-    with handles.cache_of(raster.cache_for(box.shape[0])):
-        return raster.read(box)
-
-
-def read_restored(source: RestoredSource, box: Box, side: int | None = None) -> Block:
-    """A box of any size, restored a piece at a time, with a warning for each reason to leave part of it as it is."""
-    workers.prepare()
-    raster = source.raster
-    _check_unchanged(raster)
-    side = side or side_for(source.model)
-    with handles.cache_of(raster.cache_for(box.shape[0])):
-        regions = source.regions_in(box)
-        for region in source.regions_in(box.grown(source.reach)):
-            if region.copied and region.name != raster.name:
-                _check_unchanged(source.file_of(region))
-        for reason in {source.decision(region).reason for region in regions} - {None}:
-            subject = "Part of " if len(source.regions) > 1 else ""
-            warnings.warn(f"{subject}{raster.label} was left as it is, because {reason}.", stacklevel=1)
-        if box.area <= 2 * side**2:
-            return source.read(box)
-        pixels, mask = np.empty((*box.shape, raster.count), raster.dtype), np.empty(box.shape, bool)
-        for piece in Plan.cover(box, side, box.shape[1]):
-            pixels[piece.within(box)], mask[piece.within(box)] = source.read(piece)
-        return Block(pixels, mask if raster.has_mask else None)
-
-
-def _check_unchanged(raster: Raster) -> None:
-    if stamp_of(raster.name) != raster.stamp:
-        raise SourceError(f"{raster.label} has changed or gone since it was opened. Open it again.")
 
 
 def _read(pixels: Pixels, index: tuple[slice, slice, slice]) -> np.ndarray:

@@ -20,9 +20,10 @@ from ..read.mosaic import find_regions
 from ..read.random_access import with_random_access
 from ..read.raster import SWATH, Raster
 from ..run.plan import Plan
+from ..run.reading import side_for
 from ..run.source import RestoredSource
 from . import own_values
-from .files import Pixels, side_for
+from .files import Pixels
 from .tracing import MismatchError, has_nodata_of, placement_on, trace
 
 _BAND_NAMES = ("band", "bands", "channel", "channels", "rgb", "variable")

@@ -20,8 +20,9 @@ from ..read.access import no_georeferencing_warning
 from ..read.raster import Raster
 from ..redaction import redact
 from ..run.blocks import off_nodata
+from ..run.reading import read_restored, read_stored
 from ..run.source import RestoredSource
-from .files import chunk_shape, identity_of, read_restored, read_stored
+from .files import chunk_shape, identity_of
 
 _SAMPLE_SIDE = 64
 _SAMPLE_PLACES = ((0, 0), (0.5, 0.5), (0.25, 0.75), (0.75, 0.25), (1, 1))

@@ -10,7 +10,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from ctypes import c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
@@ -39,12 +39,19 @@ from ..redaction import redact
 
 GDAL_ERRORS = (RasterioError, CPLE_BaseError)
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
-    "CPLErrorReset": (None,),
     "CPLGetErrorHandlerUserData": (c_void_p,),
     "CPLGetThreadLocalConfigOption": (c_char_p, c_char_p, c_char_p),
     "CPLQuietErrorHandler": (None,),
     "CPLSetErrorHandlerEx": (c_void_p, c_void_p, c_void_p),
     "CPLSetThreadLocalConfigOption": (None, c_char_p, c_char_p),
+    "CPLErrorReset": (None,),
+    "CPLGetLastErrorMsg": (c_char_p,),
+    "GDALGetMetadata": (ctypes.POINTER(c_char_p), c_void_p, c_char_p),
+    "GDALWarp": (c_void_p, c_char_p, c_void_p, c_int, c_void_p, c_void_p, c_void_p),
+    "GDALWarpAppOptionsFree": (None, c_void_p),
+    "GDALWarpAppOptionsNew": (c_void_p, c_void_p, c_void_p),
+    "VSIAllocFilesystemPluginCallbacksStruct": (ctypes.POINTER(c_void_p),),
+    "VSIInstallPluginHandler": (c_int, c_char_p, c_void_p),
     "GDALClose": (None, c_void_p),
     "GDALDatasetExecuteSQL": (c_void_p, c_void_p, c_char_p, c_void_p, c_char_p),
     "GDALDatasetReleaseResultSet": (None, c_void_p, c_void_p),
@@ -63,7 +70,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "VSIFTellL": (c_uint64, c_void_p),
     "VSIGetFileMetadata": (ctypes.POINTER(c_char_p), c_char_p, c_char_p, c_void_p),
 }
-_OPEN_VECTOR, _OPEN_VERBOSELY = 0x04, 0x40
+_OPEN_RASTER, _OPEN_VECTOR, _OPEN_VERBOSELY = 0x02, 0x04, 0x40
 _NETWORK_DEBUG_KEYS = "VSICURL,S3,GS,AZURE,ADLS,OSS,SWIFT"
 _ABOUT_GEOMETRY = re.compile(r"geom|coord|point|line|\bring|polygon|shape|shp|wk[bt]", re.IGNORECASE)
 _ABOUT_A_REPAIR = re.compile("closed ring|Measured|winding order")
@@ -337,6 +344,49 @@ def virtual_database(name: str) -> Iterator[Callable[[str], list[str]]]:
         yield query
     finally:
         _function("GDALClose")(database)
+
+
+def _required(name: str) -> Any:
+    if not (function := _function(name)):
+        raise SourceError("Warping needs rasterio's GDAL library, which was not found.")
+    return function
+
+
+@rasterio.env.ensure_env_with_credentials
+def warp_to_vrt(name: str, arguments: list[str]) -> str:
+    """The XML that gdalwarp writes, or ValueError. rasterio's own warps choose another grid, and other options."""
+
+    def made(value: int | None) -> int:
+        if not value:
+            raise ValueError(_function("CPLGetLastErrorMsg")().decode(errors="replace"))
+        return value
+
+    _required("CPLErrorReset")()
+    with ExitStack() as stack:
+        words = (c_char_p * (len(arguments) + 1))(*(argument.encode() for argument in arguments))
+        stack.callback(
+            _function("GDALWarpAppOptionsFree"), options := made(_function("GDALWarpAppOptionsNew")(words, None))
+        )
+        source = made(_function("GDALOpenEx")(name.encode(), _OPEN_RASTER | _OPEN_VERBOSELY, *[None] * 3))
+        stack.callback(_function("GDALClose"), source)
+        result = made(_function("GDALWarp")(b"", None, 1, (c_void_p * 1)(source), options, None))
+        stack.callback(_function("GDALClose"), result)
+        return str(_function("GDALGetMetadata")(result, b"xml:VRT")[0].decode(errors="backslashreplace"))
+
+
+_file_systems: set[bytes] = set()
+_installing = process_lock()
+
+
+def install_file_system(prefix: bytes, callbacks: Iterable[tuple[int, Any]]) -> None:
+    """Installs C functions, by their places in GDAL's structure, once. rasterio's openers serve only one thread."""
+    with _installing:
+        if prefix not in _file_systems:
+            structure = _required("VSIAllocFilesystemPluginCallbacksStruct")()
+            for place, function in callbacks:
+                structure[place] = ctypes.cast(function, c_void_p)
+            _function("VSIInstallPluginHandler")(prefix, structure)
+            _file_systems.add(prefix)
 
 
 def vsi_name(url: str) -> str:

@@ -36,6 +36,8 @@ def _names(given: Any) -> Iterator[str | os.PathLike[str]]:
         yield from _names(_column_of(given))
     elif hasattr(given, "get_absolute_href"):  # A pystac.Asset.
         yield given.get_absolute_href() or given.href
+    elif hasattr(given, "item_collection"):  # A search of pystac-client.
+        yield from _names(given.item_collection())
     elif hasattr(given, "get_items"):  # A pystac.Catalog or Collection, whose own assets are not its imagery.
         yield from _names(given.get_items(recursive=True))
     elif hasattr(given, "assets"):  # A pystac.Item.

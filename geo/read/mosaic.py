@@ -58,20 +58,35 @@ def _unnested(raster: Raster, listed: Iterable[Region], depth: int) -> list[Regi
     nested: dict[tuple[object, ...], list[Region]] = {}
     for region in listed:
         name, key = region.name, (region.name, region.options)
-        may_nest = region.located and region.copied and (name != raster.name or raster.driver == "VRT")
+        may_nest = region.located and region.restorable and (name != raster.name or raster.driver == "VRT")
         if may_nest and (is_vrt(name) or _NAMED_LIKE_A_MOSAIC.search(public_name(name))):
             if key not in nested:
-                file = Raster.open(name, options=region.options)
+                file = Raster.open(name, options=region.options if region.copied else region.file_options)
                 nested[key] = [part for each in find_regions(file, depth + 1) for part in locate(file, each, depth + 1)]
-            inner = list(filter(None, (_seen_through(region, each) for each in nested[key])))
+            if region.redirected:
+                inner = _changed_by(raster, region, nested[key])
+            else:
+                inner = list(filter(None, (_seen_through(region, each) for each in nested[key])))
+            if raster.driver in _LISTERS:  # Only a VRT can be pointed at restored files.
+                inner = [replace(each, redirected=False) for each in inner]
             if regions and region.opaque and sum(each.box.area for each in inner) != region.box.area:
                 regions.append(replace(region, name="", copied=False, opaque=False))
             regions += inner
         else:
-            regions.append(region)
+            regions.append(replace(region, options=region.file_options) if region.redirected else region)
         if len(regions) > MAX_VRT_SOURCES:
             raise SourceError(f"{raster.label} has more than {MAX_VRT_SOURCES:,} sources, the limit.")
     return regions
+
+
+def _changed_by(raster: Raster, outer: Region, inner: list[Region]) -> list[Region]:
+    """The regions of a nested mosaic that a VRT warps, resamples or rescales."""
+    boxes = vrt.boxes_after(raster, outer, [each.box for each in inner])
+    return [
+        replace(each, box=box, bands=outer.bands, copied=False, opaque=False, redirected=each.restorable)
+        for each, box in zip(inner, boxes, strict=True)
+        if box.area and each.name
+    ]
 
 
 def _seen_through(outer: Region, inner: Region) -> Region | None:

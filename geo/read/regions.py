@@ -24,6 +24,8 @@ class Region:
         opaque: Whether they are also pasted over all that lies below, on whole pixels.
         options: GDAL's open options for the file.
         located: False if only `name` and a bound on `box` are known, until `mosaic.locate` opens the file.
+        redirected: Whether a VRT changes its pixels, and so is read with the restored file in its place.
+        stretch: If it is resampled, the scales of its rows and columns, and then their shifts.
     """
 
     name: str
@@ -35,6 +37,17 @@ class Region:
     opaque: bool = False
     options: Options = ()
     located: bool = True
+    redirected: bool = False
+    stretch: tuple[float, ...] | None = None
+
+    @property
+    def restorable(self) -> bool:
+        return self.copied or self.redirected
+
+    @property
+    def file_options(self) -> Options:
+        """The options that open the file at its full resolution."""
+        return tuple(option for option in self.options if option[0] != "OVERVIEW_LEVEL")
 
     @classmethod
     def whole(cls, raster: Raster, copied: bool = True) -> "Region":

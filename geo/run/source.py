@@ -17,10 +17,13 @@ from ..read.access import is_remote
 from ..read.joining import joined
 from ..read.listing import Sources
 from ..read.mosaic import RESAMPLED, find_regions, locate
+from ..read.random_access import with_random_access
 from ..read.raster import Block, Raster
 from ..read.regions import Region
 from .blocks import restore_file
 from .compositing import Layer, composite
+from .redirection import Redirection, restored_tiff
+from .virtual_tiff import VirtualTiff
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ class RestoredSource:
         return self._files[region]
 
     def decision(self, region: Region) -> FileDecision:
-        if not region.copied:
+        if not region.restorable:
             return FileDecision(reason=RESAMPLED)
         if (file := self.file_of(region)) not in self._decisions:
             self._decisions[file] = examine(file, self.codec, self.model)
@@ -95,7 +98,32 @@ class RestoredSource:
                 shown.get(each) or Layer(each, self._file(each), FileDecision()) for each in self.regions_in(near)
             ]
             traced = any(is_remote(region.name) and self.file_of(region).traced for region, *_ in layers)
-            return composite(replace(self.raster, traced=True) if traced else self.raster, box, near, layers)
+            raster = self._composed(replace(self.raster, traced=True) if traced else self.raster, near)
+            return composite(raster, box, near, layers)
+
+    @property
+    def is_left_alone(self) -> bool:
+        """Whether it is one file with nothing to restore. To tell that of a mosaic would take opening all its files."""
+        return not self.raster.is_mosaic and self.decision(Region.whole(self.raster)).restoration is None
+
+    def _composed(self, raster: Raster, box: Box) -> Raster:
+        """The mosaic as GDAL is to compose it in a box: from restored files, where it changes their pixels."""
+        if regions := [region for region in self.regions_in(box.grown(1)) if region.redirected]:
+            return self._redirection.applied(raster, regions, self._restored_input)
+        return raster
+
+    def _restored_input(self, named: Region) -> VirtualTiff | None:
+        raster = Raster.open(named.name, options=named.options)
+        file = raster if named.nodata is None else replace(raster, nodata=(named.nodata,) * raster.count)
+        file = file if raster.is_mosaic else self.file_of(named)
+        source = RestoredSource(file, tuple(find_regions(file)), self.codec, self.model, {}, self._decisions)
+        if source.is_left_alone:
+            return None
+        return restored_tiff(raster, replace(source, raster=with_random_access(file)).read)
+
+    @cached_property
+    def _redirection(self) -> Redirection:
+        return Redirection(self.raster)
 
     def _parts(self, region: Region) -> list[Region]:
         if region.located:
@@ -108,7 +136,7 @@ class RestoredSource:
         return self.file_of(region) if region.copied else self.raster
 
     def _layer(self, region: Region, box: Box) -> Layer:
-        layer = Layer(region, self._file(region), self.decision(region))
+        layer = Layer(region, self._file(region), self.decision(region) if region.copied else FileDecision())
         # A wavelet codec leaves no step at a file's edge that its model would know.
         if (
             layer.decision.restoration

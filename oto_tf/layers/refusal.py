@@ -19,7 +19,7 @@ def refuse_if(wrong: Tensor, values: Tensor, message: str) -> Tensor:
         if not tf.executing_eagerly():
             with tf.control_dependencies([tf.debugging.Assert(~wrong, [message])]):
                 return tf.where(wrong, float("nan"), values)
-    else:
+    elif keras.backend.backend() == "jax":
         import jax
 
         if isinstance(wrong, jax.core.Tracer):

@@ -131,7 +131,9 @@ Driver = TensorFlowDriver | JaxDriver
 
 
 def start_driver(strategy: Any = None) -> Driver:
-    return (TensorFlowDriver if keras.backend.backend() == "tensorflow" else JaxDriver)(strategy)
+    if (backend := keras.backend.backend()) not in ("tensorflow", "jax"):
+        raise ArgumentError(f"Training needs KERAS_BACKEND=tensorflow or jax. Received: {backend}")
+    return (TensorFlowDriver if backend == "tensorflow" else JaxDriver)(strategy)
 
 
 def _default_strategy() -> Any:

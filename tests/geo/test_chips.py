@@ -1,3 +1,5 @@
+import pickle
+
 import geopandas
 import numpy as np
 import pytest
@@ -127,3 +129,11 @@ def test_chips_are_picked_by_their_numbers_or_their_footprints(ortho):
 def test_bad_arguments(ortho, options, words):
     with pytest.raises(oto_tf.OtoError, match=words):
         geo.chips(ortho, **options)
+
+
+def test_a_chip_has_its_stored_pixels_too_and_a_copy_needs_no_file(tmp_path):
+    source = write(tmp_path / "small.tif", scene(40, 48), **YCBCR)
+    chip, stored = geo.chips(source, 64)[0], np.pad(read(source), ((0, 24), (0, 16), (0, 0)))
+    copy = pickle.dumps(chip)
+    source.unlink()
+    assert gap(pickle.loads(copy).unrestored, stored) == gap(chip.unrestored, stored) == 0 < gap(chip.pixels, stored)

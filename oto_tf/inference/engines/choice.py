@@ -41,15 +41,16 @@ def keras_engine() -> Any:
 
     from .jax import JaxEngine
     from .tensorflow import TensorFlowEngine
+    from .torch import TorchEngine
 
-    engines = {"tensorflow": TensorFlowEngine, "jax": JaxEngine}
+    engines = {"tensorflow": TensorFlowEngine, "jax": JaxEngine, "torch": TorchEngine}
     if (backend := keras.backend.backend()) not in engines:
-        raise OtoError(f"Restoring with Keras needs KERAS_BACKEND=tensorflow or jax. Received: {backend}")
+        raise OtoError(f"Restoring with Keras needs KERAS_BACKEND=tensorflow, jax or torch. Received: {backend}")
     return engines[backend]
 
 
 def _keras_has_gpu() -> bool:
     try:
         return bool(keras_engine().has_gpu())
-    except OtoError:  # On PyTorch, or in a forked worker, the CPU is all that we can use.
+    except OtoError:  # On another backend, or in a forked worker, the CPU is all that we can use.
         return False

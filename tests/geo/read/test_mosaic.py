@@ -158,13 +158,15 @@ def test_a_thousand_sources(tmp_path):
     assert gap(inner, np.tile(inner[:9, :9], (15, 30, 1))) <= 1 < gap(inner, read(mosaic)[45:180, 45:315])
 
 
-def test_resampled_or_rescaled_sources_pass_through(tile, tmp_path):
-    for mosaic in (
-        vrt(tmp_path / "a.vrt", (72, 90), [(tile, 0, 0, (1, 2, 3), (36, 45))]),
-        vrt(tmp_path / "b.vrt", (72, 90), [(tile, 0, 0)], kind="ComplexSource", extra="<ScaleRatio>0.9</ScaleRatio>"),
-    ):
-        assert "resamples it or changes its values" in str(geo.restore(mosaic, tmp_path / "out.tif", overwrite=True))
-        assert gap(read(tmp_path / "out.tif"), read(mosaic)) == 0
+def test_resampled_or_rescaled_sources_are_restored_first(tile, tmp_path):
+    geo.restore(tile, alone := tmp_path / "alone.tif")
+    for size, extra in (((36, 45), ""), (None, "<ScaleRatio>0.9</ScaleRatio>")):
+        mosaic, expected = (
+            vrt(file.with_suffix(".vrt"), (72, 90), [(file, 0, 0, (1, 2, 3), size)], kind="ComplexSource", extra=extra)
+            for file in (tile, alone)
+        )
+        assert geo.restore(mosaic, tmp_path / "out.tif", overwrite=True).restored
+        assert gap(read(tmp_path / "out.tif"), read(expected)) <= 1 < gap(read(mosaic), read(expected))
 
 
 def test_sources_are_checked_before_work_starts(oto, tile, tmp_path):

@@ -1,0 +1,1 @@
+"""The server behind `geo.view` and `oto view`."""

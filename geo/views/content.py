@@ -1,0 +1,73 @@
+"""What a view holds: restored pixels, the source's mask and metadata, and overviews of the stored pixels."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
+from functools import partial
+from xml.etree.ElementTree import Element
+
+import rasterio.shutil
+
+from oto_tf.geometry import Box
+from oto_tf.inference.restoration import threads_for
+
+from ..detect.decision import MODEL_TAG
+from ..read.access import no_georeferencing_warning
+from ..read.overviews import overview_shapes, scaled_mask, scaled_pixels
+from ..run.footprint import Footprint
+from ..run.job import Job
+from ..run.reading import check_unchanged, read_restored
+from ..run.source import RestoredSource
+from ..run.virtual_tiff import Level, VirtualTiff
+from ..write import gdal_xml, metadata
+
+
+class Content:
+    """A source as a TIFF, whose tiles are restored on every core."""
+
+    def __init__(self, source: RestoredSource) -> None:
+        raster = self.raster = source.raster
+        # A mosaic's files are examined as they are needed. One file's faults can be told at once.
+        decisions = {region: source.decision(region) for region in source.regions if len(source.regions) == 1}
+        self._layout = metadata.describe(Job(source, Footprint(raster, None), decisions), {}).vrt
+        if len(source.regions) > 1:
+            name = source.model if isinstance(source.model, str) else source.model.card.name
+            metadata.set_tags(self._layout, "", {MODEL_TAG: name})
+        mask = partial(scaled_mask, raster, raster.shape)
+        levels = [Level(raster.shape, lambda box: read_restored(source, box).pixels, mask)]
+        for shape in overview_shapes(raster):
+            levels.append(Level(shape, partial(scaled_pixels, raster, shape), partial(scaled_mask, raster, shape)))
+        self._tiff = VirtualTiff(raster, _template(self._layout), levels)
+        self.size, self._restored = self._tiff.size, self._tiff.images[0]
+        self._threads = threads_for([] if isinstance(source.model, str) else [source.model])
+        self._pool, self._may_read_ahead = ThreadPoolExecutor(self._threads), threading.Semaphore(2 * self._threads)
+
+    def read(self, start: int, stop: int) -> bytearray:
+        check_unchanged(self.raster)
+        image, wanted = self._restored, self._restored.tiles_in(start, stop)
+        in_order = bool(wanted) and all(image.is_cached(wanted.start - back) for back in (1, 2))
+        missing = [self._pool.submit(image.tile, number) for number in wanted if not image.is_cached(number)]
+        # A reader that goes through the file asks for one tile at a time, which would keep only one core busy.
+        for number in range(wanted.stop, min(wanted.stop + self._threads + 1, image.count)) if in_order else ():
+            if not image.is_cached(number) and self._may_read_ahead.acquire(blocking=False):
+                self._pool.submit(image.tile, number).add_done_callback(lambda _: self._may_read_ahead.release())
+        for tile in missing:
+            tile.result()
+        return self._tiff.read(start, stop)
+
+    def as_vrt(self, name: str) -> bytes:
+        """A VRT of the whole TIFF, which GDAL opens by `name`."""
+        whole: list[Box] = [self.raster.extent]
+        root = metadata.attach(self._layout, name, name if self.raster.has_mask else None, whole)
+        for band in root.iterfind("MaskBand//SourceBand"):
+            band.text = "mask,1"
+        return gdal_xml.text_of(root).encode()
+
+
+def _template(layout: Element) -> bytes:
+    """GDAL turns the georeferencing and the metadata into tags, by writing one pixel."""
+    tiny = deepcopy(layout)
+    tiny.attrib = {"rasterXSize": "1", "rasterYSize": "1"}
+    with rasterio.MemoryFile() as file, no_georeferencing_warning():
+        rasterio.shutil.copy(gdal_xml.text_of(tiny), file.name, driver="GTiff", INTERLEAVE="PIXEL")
+        return bytes(file.getbuffer())
