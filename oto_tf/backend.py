@@ -1,6 +1,7 @@
 """The hardware, what a fork does to this process, and starting Keras's backend."""
 
-import importlib
+import ctypes.util
+import importlib.util
 import itertools
 import os
 import shutil
@@ -10,6 +11,7 @@ import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from pathlib import Path
 
 from .errors import OtoError
 
@@ -74,6 +76,21 @@ def visible_gpus() -> list[str]:
     names = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = _installed_gpus() if names is None else names
     return list(itertools.takewhile(lambda name: name != "-1", names.replace(",", " ").split()))
+
+
+def keras_may_have_gpu() -> bool:
+    """Whether it is worth asking. Importing Keras takes seconds, and a plain install has no CUDA libraries."""
+    return bool(visible_gpus()) and ("keras" in sys.modules or _has_cudnn())
+
+
+@cache
+def _has_cudnn() -> bool:
+    """From pip, from conda, or on the system."""
+    from_pip = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.cudnn")
+    folders = [Path(sys.prefix, "lib"), *map(Path, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))]
+    return bool(
+        from_pip or any(any(each.glob("libcudnn.so*")) for each in folders) or ctypes.util.find_library("cudnn")
+    )
 
 
 @cache

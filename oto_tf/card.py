@@ -22,6 +22,7 @@ class Provenance(TypedDict, total=False):
     gain: float | None  # In dB.
     gain_measured_on: str
     int8: bool  # Whether it was tuned for int8.
+    int8_weights: str  # The digest of the weights as that tuning left them.
     recipe: dict[str, Any]
     # A model of pairs takes stored values: each band's mean, their spread, and the size of one level of correction.
     means: list[float]

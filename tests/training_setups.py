@@ -18,6 +18,20 @@ def run(out, **options):
     return oto_tf.train([scene(200, 160)], out, "jpeg:10", **options)
 
 
+def backbone_file(path):
+    """As in keras.applications: bare operations among the layers, and batch normalisation."""
+    import keras
+
+    keras.utils.set_random_seed(0)
+    inputs = keras.Input((224, 224, 3))
+    x = keras.applications.mobilenet_v2.preprocess_input(inputs)
+    for width in (4, 5):
+        x = keras.layers.BatchNormalization()(keras.layers.Conv2D(width, 3, 2, "same")(x))
+        x = x * keras.ops.sigmoid(x)
+    keras.Model(inputs, x).save(path)
+    return path
+
+
 if __name__ == "__main__":
     out, how = sys.argv[1:]
     if how == "mirrored":
@@ -27,7 +41,8 @@ if __name__ == "__main__":
         tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
         strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
         run(out, strategy=strategy)
-        run(out.replace(".keras", "-muon.keras"), strategy=strategy, arch=TINY, recipe="muon")
+        muon = {"arch": TINY, "recipe": "muon", "downstream": backbone_file(out.replace(".keras", "-backbone.keras"))}
+        run(out.replace(".keras", "-muon.keras"), strategy=strategy, **muon)
     elif how == "until-killed":
         import os
         import signal

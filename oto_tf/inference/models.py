@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -16,6 +16,7 @@ from ..codecs import Codec
 from ..errors import ArgumentError, OtoError
 from ..graphs.archive import unpack
 from ..graphs.store import code_revision, converted
+from ..int8.tuned import weights_digest
 from ..weights import graphs_of, locate, pretrained_names
 from .engines.base import Engine, Model
 from .engines.choice import ONNX, Runtime, choose_runtime, keras_engine
@@ -68,7 +69,8 @@ def resolve(model: ModelLike) -> Model | str:
             from .engines.served.client import connect
 
             return connect(str(model))
-        return _from_content(locate(model, *SIZES, "grpc://HOST:PORT/NAME").read_bytes(), str(model))
+        content = locate(model, *SIZES, "grpc://HOST:PORT/NAME").read_bytes()
+        return _int8_only_as_tuned(_from_content(content, str(model)))
     if isinstance(model, Model):
         return model
     if not isinstance(getattr(model, "card", None), ModelCard):
@@ -103,6 +105,18 @@ def _pretrained(name: str) -> LocalModel:
     return LocalModel(model.card, model.digest)
 
 
+def _int8_only_as_tuned(model: LocalModel) -> LocalModel:
+    """A user's model, which runs in float32 if its weights were changed after their tuning for int8."""
+    card = model.card
+    if not card.provenance.get("int8") or (digest := weights_digest(model.read())) == card.provenance.get(
+        "int8_weights"
+    ):
+        return model
+    if card.name in pretrained_names() and digest == weights_digest(locate(card.name).read_bytes()):
+        return model
+    return replace(model, card=replace(card, provenance=card.provenance | {"int8": False}))
+
+
 class _KerasModel:
     """A Keras model, equal to another with the same configuration and weights."""
 
@@ -123,7 +137,7 @@ class _KerasModel:
 def _snapshot(wrapped: _KerasModel) -> LocalModel:
     from ..saving import to_bytes
 
-    return LocalModel(wrapped.model.card, wrapped.digest, to_bytes(wrapped.model))
+    return _int8_only_as_tuned(LocalModel(wrapped.model.card, wrapped.digest, to_bytes(wrapped.model)))
 
 
 @lru_cache(maxsize=8)

@@ -63,7 +63,8 @@ def _own_stages(path: Path, patch: int) -> Features:
             keras.models.clone_model(layer, args[0], clone_function=lambda same: same, call_function=trace)
             layer.input_spec = None  # A patch is smaller than the images that it was built for.
         output = layer(*args, **kwargs)
-        if layer.weights and len(getattr(output, "shape", ())) == 4 and output.shape[1] >= max(patch // 16, 2):
+        learned = getattr(layer, "weights", None)  # An operation, such as the division in `x / 255`, has none.
+        if learned and len(getattr(output, "shape", ())) == 4 and output.shape[1] >= max(patch // 16, 2):
             maps[round(np.log2(patch / output.shape[1]))] = output
         return output
 

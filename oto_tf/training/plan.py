@@ -64,6 +64,7 @@ class TrainingPlan:
             **self.examples.identity,
             "dtype": self.dtype.name,
             "architecture": self.architecture.to_config(),
+            **({"int8": True} if self.int8 else {}),
             **self.recipe,
         }
 

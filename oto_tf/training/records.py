@@ -80,8 +80,9 @@ class Records:
             raise OtoError(f"{self.checkpoint} is not a checkpoint. Use --overwrite to start afresh.") from None
         if header["format"] != CHECKPOINT_FORMAT:
             raise OtoError(f"{self.checkpoint} has checkpoint format {header['format']}, from another oto-tf.")
-        for name, value in json.loads(json.dumps(identity)).items():
-            if header["run"].get(name) != value:
+        wanted = json.loads(json.dumps(identity))
+        for name in wanted | header["run"]:
+            if header["run"].get(name) != (value := wanted.get(name)):
                 raise OtoError(
                     f"{self.checkpoint} was made with {name}={header['run'].get(name)}. Repeat that run's options, "
                     f"or use --overwrite in place of --resume. Received: {name}={value}"

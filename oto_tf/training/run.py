@@ -18,6 +18,7 @@ from ..inference.applicability import HARMFUL_GAIN
 from ..inference.models import SIZES, choose, resolve
 from ..int8.dataflow import Steps
 from ..int8.simulation import calibrate
+from ..int8.tuned import weights_digest
 from ..restorers import Restorer
 from ..saving import as_restorer, load, to_bytes
 from ..weights import locate
@@ -194,6 +195,8 @@ class Run:
         name = "".join(c if c.isascii() and c.isalnum() else "-" for c in out.stem).strip("-") or "model"
         model = plan.build(name, self.provenance | facts, self.int8_steps, bfloat16=False)
         model.set_weights(self.first_weights if no_better else self.restorer.get_weights())
+        if plan.int8:
+            model.provenance["int8_weights"] = weights_digest(to_bytes(model))
         if self.driver.is_chief:
             write_atomically(out, to_bytes(model))
             self.records.checkpoint.unlink(missing_ok=True)

@@ -43,10 +43,11 @@ def test_the_reference_run_moves_its_weights_far_more_than_the_tolerance(referen
     assert max(np.abs(a - b).max() for a, b in zip(reference[:1], barely[:1], strict=True)) > 1e-4
 
 
-def test_two_logical_devices_reach_the_weights_of_one(reference, tmp_path):
+def test_two_logical_devices_reach_the_weights_of_one_also_with_a_downstream_network(reference, tmp_path):
     subprocess.run([*SCRIPT, tmp_path / "two.keras", "mirrored"], check=True)
     assert_same(tmp_path / "two.keras", reference, 1e-5)
-    assert_same(tmp_path / "two-muon.keras", run(tmp_path / "one.keras", arch=TINY, recipe="muon").get_weights(), 1e-4)
+    one = run(tmp_path / "one.keras", arch=TINY, recipe="muon", downstream=tmp_path / "two-backbone.keras")
+    assert_same(tmp_path / "two-muon.keras", one.get_weights(), 1e-4)
 
 
 def test_a_killed_run_resumes_to_the_same_weights(reference, killed, tmp_path):

@@ -5,8 +5,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 from scenes import gap, scene
+from training_setups import TINY, backbone_file
 
 import oto_tf
+from oto_tf.inference import models
+from oto_tf.networks import Network
+from oto_tf.restorers.jpeg import JpegRestorer
 from oto_tf.training.downstream import feature_loss, load_features
 from oto_tf.training.synthetic import HARD_CASES
 
@@ -90,6 +94,29 @@ def test_a_run_that_does_not_beat_its_start_keeps_the_starting_weights(tmp_path)
     # It is still an int8 model, and its graphs are the shipped ones.
     degraded = oto_tf.codecs.JPEG(30).degrade(IMAGES[0])
     assert gap(*(oto_tf.restore(degraded, "jpeg:30", each) for each in (tmp_path / "a.keras", "tiny"))) == 0
+
+
+def test_an_int8_run_resumes_to_the_same_model_and_only_with_all_its_options(tmp_path):
+    def stop(progress):
+        raise KeyboardInterrupt
+
+    def tune(name, **options):
+        options = {"init": start, "int8": True, "downstream": backbone, "checkpoint_seconds": 1e-6} | options
+        return oto_tf.train(IMAGES, tmp_path / name, "jpeg:30", **BRIEF | options)
+
+    start, backbone = tmp_path / "start.keras", backbone_file(tmp_path / "backbone.keras")
+    design = TINY.with_inputs(3, conditions=JpegRestorer.conditions)
+    JpegRestorer(Network(design)).save(start)
+    with pytest.raises(KeyboardInterrupt):
+        tune("a.keras", progress=stop)
+    for name in ("int8", "downstream"):
+        with pytest.raises(oto_tf.OtoError, match=f"was made with {name}="):
+            tune("a.keras", resume=True, **{name: None})
+    resumed, whole = tune("a.keras", resume=True), tune("b.keras")
+    assert resumed.int8_steps == whole.int8_steps and resumed.card.provenance["int8"]
+    assert max(map(gap, resumed.get_weights(), whole.get_weights())) < 1e-6
+    assert gap(whole.get_weights()[-2], oto_tf.load(start).get_weights()[-2]) > 1e-5
+    assert "int8" in models.resolve(tmp_path / "a.keras").revision["engine"]
 
 
 def test_int8_needs_a_model_to_tune(tmp_path):

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ...backend import start_keras, visible_gpus
+from ...backend import keras_may_have_gpu, start_keras
 from ...card import ModelCard
 from ...errors import OtoError
 from .base import setting
@@ -23,7 +23,7 @@ ONNX = "ONNX Runtime"
 def choose_runtime(card: ModelCard) -> Runtime:
     """Keras's backend if it has a GPU, and otherwise ONNX Runtime. `OTO_ENGINE` and `OTO_PRECISION` overrule that."""
     engine, precision = setting("OTO_ENGINE"), setting("OTO_PRECISION")
-    if engine == "auto" and (precision == "bfloat16" or (visible_gpus() and _keras_has_gpu())):
+    if engine == "auto" and (precision == "bfloat16" or (keras_may_have_gpu() and _keras_has_gpu())):
         engine = "keras"
     if engine != "keras":
         return Runtime(ONNX, "int8" if precision == "auto" and card.provenance.get("int8") else "float32", "CPU")

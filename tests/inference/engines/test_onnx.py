@@ -9,6 +9,7 @@ import pytest
 from scenes import YCBCR, gap, scene, write
 
 import oto_tf
+from oto_tf import backend
 from oto_tf.graphs import store
 from oto_tf.inference import models
 from oto_tf.inference.engines import choice
@@ -47,6 +48,24 @@ geo.restore(*sys.argv[1:]), geo.open(sys.argv[1]).oto.restore().compute(), geo.c
 print(sorted({"keras", "onnx", "onnxruntime", "tensorflow"} & set(sys.modules)))
 """
     assert python(code, write(tmp_path / "a.tif", scene(32, 32), **YCBCR), tmp_path / "b.tif") == "['onnxruntime']\n"
+
+
+@pytest.mark.skipif(backend._has_cudnn(), reason="this machine has cuDNN")
+def test_a_gpu_without_cuda_libraries_costs_no_import_of_tensorflow(tmp_path):
+    code = "import oto_tf.backend as b, sys; print(b.keras_may_have_gpu(), 'tensorflow' in sys.modules)"
+    assert python(code, CUDA_VISIBLE_DEVICES="0") == "False False\n"
+    (tmp_path / "libcudnn.so.9").touch()
+    assert python(code, CUDA_VISIBLE_DEVICES="0", LD_LIBRARY_PATH=str(tmp_path)) == "True False\n"
+
+
+def test_weights_that_were_changed_after_their_int8_tuning_run_in_float(tmp_path, monkeypatch):
+    monkeypatch.setenv("OTO_ENGINE", "onnx")
+    model = oto_tf.load("jpeg-tiny", guards=False)
+    model.compile("adam", "mse")
+    for precision in ("int8", "float32"):
+        model.save(tmp_path / "own.keras")
+        assert all(precision in models.resolve(each).revision["engine"] for each in (model, tmp_path / "own.keras"))
+        model.set_weights([weight * 1.1 for weight in model.get_weights()])
 
 
 def test_a_forked_worker_restores_after_its_parent_has():
