@@ -80,10 +80,10 @@ def _gpu_processes(models: Sequence[Model], workers: int | None) -> int:
 
 def _run_on_threads(models: Sequence[Model], chunks: Sequence[Box], work: Callable[[Box], None], threads: int) -> None:
     """A chunk is submitted only when a thread is free, so none starts after a failure."""
-    if len(chunks) == 1:
-        return work(chunks[0])  # A new thread would cost a small file 2 ms.
     waiting = iter(chunks)
     with chunk_threads(threads, models) as pool:
+        if len(chunks) == 1:
+            return work(chunks[0])  # Starting a thread would cost a small file 2 ms.
         running = {pool.submit(work, chunk) for chunk in islice(waiting, threads)}
         while running:
             done, running = wait(running, return_when=FIRST_COMPLETED)
