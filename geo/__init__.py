@@ -14,11 +14,12 @@ if TYPE_CHECKING:
     from .chipping import Chip, Chips, chips
     from .lazy.files import open
     from .lazy.stac import StacDriver as StacDriver
+    from .previewing import Preview, preview
     from .restoring import Report, restore
     from .training import train
     from .viewing import view
 
-__all__ = ["Chip", "Chips", "Report", "chips", "open", "restore", "train", "view"]
+__all__ = ["Chip", "Chips", "Preview", "Report", "chips", "open", "preview", "restore", "train", "view"]
 
 __getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
@@ -27,6 +28,7 @@ __getattr__, __dir__, _ = lazy_loader.attach(
         "chipping": ["Chip", "Chips", "chips"],
         "lazy.files": ["open"],
         "lazy.stac": ["StacDriver"],
+        "previewing": ["Preview", "preview"],
         "restoring": ["Report", "restore"],
         "training": ["train"],
         "viewing": ["view"],

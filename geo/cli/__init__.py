@@ -14,6 +14,7 @@ from .evaluate import evaluate
 from .export import export
 from .info import info
 from .messages import explain, log, with_notes
+from .preview import preview
 from .restore import restore
 from .train import train
 from .view import view
@@ -22,7 +23,7 @@ CLOSED_PIPE = 141
 """The status of a program whose standard output has no reader left, as a shell reports it."""
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
-for _command in (restore, info, view, demo, compare, evaluate, train, export):
+for _command in (restore, preview, info, view, demo, compare, evaluate, train, export):
     app.command()(_command)
 
 

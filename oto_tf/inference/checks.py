@@ -13,7 +13,7 @@ from . import back_test
 from .masks import fill_masked
 
 # A correction whose root mean square is below this many steps hardly ever leaves the quantisation intervals.
-_SMALL_CORRECTION = 0.2
+_SMALL_CORRECTION = 0.3
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from pathlib import Path
 from ..errors import ArgumentError
 
 _WEIGHTS = Path(__file__).parent
+CALIBRATION = _WEIGHTS / "estimate.json"
+"""The fit from which `oto preview` estimates these models' gain."""
 
 
 @cache

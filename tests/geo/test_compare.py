@@ -104,6 +104,16 @@ def test_the_page_in_a_browser(tmp_path, browser):
     assert np.array_equal(shown()[clear, 36:120], after[clear, 36:120])
     drag("#truth", 0.5, 0.5)
     assert np.array_equal(shown()[clear, :28], truth[clear, :28])
+    drag("#truth", 0.5, 0.5)
+
+    ask("document.querySelector('[value=blink]').click() || 0")
+    for milliseconds, image in ((100, before), (700, after)):
+        ask(f"document.getAnimations().map(each => (each.pause(), each.currentTime = {milliseconds}))")
+        assert np.array_equal(shown()[clear], image[clear, :128])
+    ask("document.querySelector('[value=difference]').click() || 0")
+    factor = int(ask("document.querySelector('.difference span').textContent").split()[-1])
+    amplified = (128 + factor * (after.astype(int) - before)).clip(0, 255)
+    assert np.array_equal(shown()[clear], amplified[clear, :128])
 
 
 def test_crops_and_the_map_show_where_it_changed(tmp_path):
@@ -119,6 +129,14 @@ def test_crops_and_the_map_show_where_it_changed(tmp_path):
     changed = (after != before).reshape(100, 3, 700, 3, 3).any((1, 3, 4))
     assert np.array_equal(picture(page, "Difference map")[..., 0] > 0, changed)
     assert np.abs(picture(page, "Overview")[..., :3] - after.reshape(100, 3, 700, 3, 3).mean((1, 3))).max() <= 0.5
+
+
+def test_a_small_difference_is_amplified(tmp_path):
+    before = scene(64, 64) // 2
+    after = before + np.eye(64, dtype="uint8")[..., None] * 3
+    assert np.array_equal(
+        picture(page_of(tmp_path, before, after), "Crop 1, difference")[..., 0], 128 + 96 * np.eye(64)
+    )
 
 
 def test_after_may_be_a_crop(tmp_path):

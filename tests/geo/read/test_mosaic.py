@@ -154,8 +154,8 @@ def test_a_thousand_sources(tmp_path):
     file = write(tmp_path / "small.tif", scene(9, 9, 1), compress="jpeg")
     places = [(file, 9 * row, 9 * column) for row in range(25) for column in range(40)]
     mosaic = vrt(tmp_path / "a.vrt", (225, 360), places, bands=1)
-    inner = restored(mosaic)[45:180, 45:315]
-    assert gap(inner, np.tile(inner[:9, :9], (15, 30, 1))) <= 1 < gap(inner, read(mosaic)[45:180, 45:315])
+    inner = restored(mosaic)[72:153, 72:288]  # Beyond the reach of the mosaic's edge.
+    assert gap(inner, np.tile(inner[:9, :9], (9, 24, 1))) <= 1 < gap(inner, read(mosaic)[72:153, 72:288])
 
 
 def test_resampled_or_rescaled_sources_are_restored_first(tile, tmp_path):

@@ -1,0 +1,1 @@
+"""The HTML pages of `oto compare` and `oto preview`."""
