@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scenes import gain, gap, scene
+from scenes import YCBCR, gain, gap, read, scene, vrt, write
 
 import oto_tf
+from oto_tf import geo
 from oto_tf.codecs import JPEG, JPEG2000
 from oto_tf.codecs.cells import CELL, Cells
 from oto_tf.geometry import Box
@@ -105,6 +106,14 @@ def test_a_failing_model_is_held_back_in_the_same_cells_for_any_box(masked, box)
     assert gap(whole[:, :128], pixels[:, :128]) > 50 and gap(whole[:, 128:], pixels[:, 128:]) == 0
     part = each.restore(box, pixels[needed], valid[needed] if masked else None)
     assert gap(part, whole[box.within(each.extent)]) == 0
+
+
+@pytest.mark.parametrize(("name", "options"), [("a.tif", YCBCR), ("a.jp2", {"driver": "JP2OpenJPEG", "quality": 8})])
+def test_chunks_of_a_checked_mosaic_agree(name, options, tmp_path):
+    file = write(tmp_path / name, np.hstack([rows()[:100, :60], scan_gaps()[:100, :90]]), **options)
+    mosaic = vrt(tmp_path / "a.vrt", (200, 300), [(file, top, left) for top in (0, 100) for left in (0, 150)])
+    small, large = (read(geo.restore(mosaic, tmp_path / f"{side}.tif", chunk=side).destination) for side in (80, 512))
+    assert gap(small, large) <= 1 < gap(large, read(mosaic))
 
 
 def test_no_model_strays_far_from_what_the_file_stored():

@@ -150,12 +150,14 @@ def test_a_nested_vrt_of_any_name_and_a_relative_part(tile, tmp_path):
     assert gap(restored(vrt(tmp_path / "a.vrt", (72, 90), [(inner, 0, 0)])), restored(tile)) == 0
 
 
-def test_a_thousand_sources(tmp_path):
+def test_a_thousand_sources(tmp_path, monkeypatch):
+    # One file repeated is a lattice, and the back-test's cells do not have its period.
+    monkeypatch.setattr("oto_tf.codecs.JPEG.step", lambda *_: 0.0)
     file = write(tmp_path / "small.tif", scene(9, 9, 1), compress="jpeg")
     places = [(file, 9 * row, 9 * column) for row in range(25) for column in range(40)]
     mosaic = vrt(tmp_path / "a.vrt", (225, 360), places, bands=1)
-    inner = restored(mosaic)[72:153, 72:288]  # Beyond the reach of the mosaic's edge.
-    assert gap(inner, np.tile(inner[:9, :9], (9, 24, 1))) <= 1 < gap(inner, read(mosaic)[72:153, 72:288])
+    inner = restored(mosaic)[45:180, 45:315]
+    assert gap(inner, np.tile(inner[:9, :9], (15, 30, 1))) <= 1 < gap(inner, read(mosaic)[45:180, 45:315])
 
 
 def test_resampled_or_rescaled_sources_are_restored_first(tile, tmp_path):
