@@ -22,7 +22,7 @@ from .read.listing import Sources
 from .redaction import public_name
 from .run import forecast
 from .run.sampling import Sample, Window, sample
-from .run.summary import Outcome, counted, summarise
+from .run.summary import Outcome, counted, group_of, summarise
 
 _CACHE_BYTES = 256 * 2**20
 
@@ -134,15 +134,13 @@ def _trial(window: Window) -> Trial:
     stored, restored = window.stored[top:, left:], window.restored[top:, left:]
     if not stored.count():
         return Trial(restoration.codec.kind, 0, 0, 0, 0)
-    return Trial.run(restoration, stored.data, restored.data, ~stored.mask if np.ma.is_masked(stored) else None)
+    valid = ~np.ma.getmaskarray(stored)
+    return Trial.run(restoration, stored.data, restored.data, None if valid.all() else valid)
 
 
 def _summary(found: Sample) -> str:
     decisions = {window.file: window.decision for window in found.windows}.values()
-    groups = Counter(
-        (each.codec and str(each.codec), each.basis, each.restoration and each.restoration.model.card.name, each.reason)
-        for each in decisions
-    )
+    groups = Counter(map(group_of, decisions))
     return summarise([Outcome(*group, files, 0) for group, files in groups.most_common()], planned=True)
 
 

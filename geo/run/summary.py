@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from oto_tf.inference.models import Model
 
+from ..detect.decision import FileDecision
 from ..read.embedded import embedded_in, vector_layers
 from ..read.raster import Raster
 from ..redaction import public_name
@@ -35,13 +36,18 @@ class Outcome:
     pixels: int
 
 
+def group_of(decision: FileDecision) -> tuple[str | None, str | None, str | None, str | None]:
+    """The first fields of the `Outcome` that a file belongs to."""
+    model = decision.restoration.model.card.name if decision.restoration else None
+    return str(decision.codec) if decision.codec else None, decision.basis, model, decision.reason
+
+
 def outcomes_of(job: Job) -> list[Outcome]:
     """The files in groups that are treated alike, the largest first."""
     files: Counter[tuple[str | None, str | None, str | None, str | None]] = Counter()
     pixels = files.copy()
     for region, decision in job.decisions.items():
-        model = decision.restoration.model.card.name if decision.restoration else None
-        group = str(decision.codec) if decision.codec else None, decision.basis, model, decision.reason
+        group = group_of(decision)
         files[group] += 1
         pixels[group] += (region.box & job.footprint.box).area
     return [Outcome(*group, files[group], count) for group, count in pixels.most_common()]

@@ -79,6 +79,11 @@ class Codec(ABC):
         return False
 
     @property
+    def bands_alone(self) -> bool:
+        """Whether the three bands of a pass were each coded alone, and not as luma and chroma."""
+        return False
+
+    @property
     def sample_grid(self) -> int:
         """Sample windows start on a multiple of this."""
         return self.grid

@@ -33,7 +33,7 @@ class Cells:
         return self.whole.area // CELL**2
 
     def __getitem__(self, index: int) -> Box:
-        row, column = divmod(int(index), self.whole.shape[1] // CELL)
+        row, column = divmod(index, self.whole.shape[1] // CELL)
         return Box(0, 0, CELL, CELL).moved(self.whole.top + row * CELL, self.whole.left + column * CELL)
 
     @cached_property

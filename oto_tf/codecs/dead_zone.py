@@ -158,7 +158,8 @@ def _sample(
 @cache
 def _filters(length: int, reversible: bool) -> list[np.ndarray]:
     """For each level that fits, the matrix from pixels to low and then high coefficients, away from the ends."""
-    low, matrices = np.eye(length, dtype="float32")[: length - length % 2**LEVELS], []
+    low = np.eye(length, dtype="float32")[: length - length % 2**LEVELS]
+    matrices: list[np.ndarray] = []
     while len(matrices) < LEVELS and len(low) > 4 * BORDER:
         low, high = analyse(low, reversible)
         places = np.arange(BORDER, len(low) - BORDER)

@@ -126,6 +126,10 @@ class JPEG(Codec):
         return self.gain is not None
 
     @property
+    def bands_alone(self) -> bool:
+        return self.mode == "rgb"
+
+    @property
     def sample_grid(self) -> int:
         return jpeg_search.SAMPLE_GRID if self.bits == 8 else self.grid
 

@@ -194,7 +194,9 @@ class JPEG2000(Codec):
     def excess(self, pass_: Pass, stored: np.ndarray, correction: np.ndarray) -> np.ndarray:
         """Only the first component's steps are known, so chroma is not limited."""
         estimate = self._estimate(pass_)
-        weights = np.float32([1] if len(estimate.bands) == 1 else [0.25, 0.5, 0.25] if self.reversible else LUMA)
+        weights = np.array(
+            [1] if len(estimate.bands) == 1 else [0.25, 0.5, 0.25] if self.reversible else LUMA, "float32"
+        )
         stored, correction = (each[..., : len(weights)] @ weights for each in (stored, correction))
         return dead_zone.excess(stored, correction, estimate.gap, self.reversible, self.levels)[..., None]
 

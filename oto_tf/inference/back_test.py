@@ -21,7 +21,8 @@ _BORDER = 4  # The model has no context at the edge of a window.
 # correction does harm.
 _USELESS_SHARE = 0.2
 # About one cell in a hundred of the training imagery passes each of these.
-_STRIPED, _UNLIKE_BANDS, _DRAWN, _CLIPPED = 0.33, 0.6, 0.16, 0.07
+_STRIPED, _DRAWN, _CLIPPED = 0.33, 0.16, 0.07
+_UNLIKE_BANDS = {False: 0.33, True: 0.65}  # By whether they were coded alone, which gives each its own noise.
 _NEAR_THE_END = 6
 
 
@@ -32,7 +33,7 @@ class Signs(NamedTuple):
     clipped: np.ndarray
 
 
-def look_at(lines: np.ndarray, valid: np.ndarray | None) -> Signs:
+def look_at(lines: np.ndarray, valid: np.ndarray | None, bands_alone: bool) -> Signs:
     """Looks for stripes, line work, gaps and packed data in (cells, lines, length, bands) on the 8-bit scale.
 
     The first half of a cell's lines are rows, and the rest are columns. `valid` is (cells, lines, length).
@@ -50,10 +51,12 @@ def look_at(lines: np.ndarray, valid: np.ndarray | None) -> Signs:
     power = np.square(np.abs(np.fft.rfft(steps[len(steps) // 2], length))).reshape(cells, 2, count // 2, -1).sum(2)
     # The lowest frequencies are shading, and the constant keeps a nearly flat cell from counting.
     peak = (power[..., 4:-1] + power[..., 5:]).max(2).sum(1) / (power.sum((1, 2)) + 4 * count * length**2)
-    unlike_bands = mean(np.abs(np.diff(steps, axis=0))) / (mean(sizes) + 3)
+    unlike_bands = (
+        mean(np.abs(np.diff(steps, axis=0))) / (mean(sizes) + (3 if bands_alone else 8)) > _UNLIKE_BANDS[bands_alone]
+    )
     drawn = mean(sizes > 96) / (mean(sizes > 16) + 0.02)
     clipped = np.minimum(mean(at_an_end), 4 * mean(sizes > 48)) > _CLIPPED
-    return Signs((peak > _STRIPED) | (unlike_bands > _UNLIKE_BANDS) | (drawn > _DRAWN) | clipped, clipped)
+    return Signs((peak > _STRIPED) | unlike_bands | (drawn > _DRAWN) | clipped, clipped)
 
 
 def shifted(images: np.ndarray) -> np.ndarray:

@@ -50,7 +50,7 @@ class Checks:
             change = np.subtract(restored[..., 0], stored[..., 0], dtype="float32")
             large = shares * self.cells.root_mean_squares(change, inside) > _SMALL_CORRECTION * step
         clipped = self._back_test(shares)
-        for index in np.flatnonzero((shares < 1) | large):
+        for index in np.flatnonzero((shares < 1) | large).tolist():
             part = (cell := self.cells[index]) & inside
             before, after = stored[part.within(inside)], restored[part.within(inside)]
             correction = shares[index] * np.subtract(after, before, dtype="float32")
@@ -68,8 +68,8 @@ class Checks:
         """Lowers the shares of the cells in which the model fails, and returns whether each cell is clipped."""
         if self.restore is None or self.cells.window_shape != (CELL, CELL):
             return np.zeros(len(shares), bool)
-        known = None if self.valid is None else self._lines(self.valid).all(axis=-1)
-        signs = back_test.look_at(self._scaled(self._lines(self.stored)), known)
+        known = None if self.valid is None else self._lines(self.valid).min(axis=-1)
+        signs = back_test.look_at(self._scaled(self._lines(self.stored)), known, self.codec.bands_alone)
         if len(doubtful := np.flatnonzero((signs.unusual | self.codec.is_unusual(self.pass_)) & (shares > 0))):
             windows, known = self.cells.windows(self.stored, self.held, doubtful), self._known(doubtful)
             if known is not None:
@@ -80,7 +80,7 @@ class Checks:
         return signs.clipped
 
     def _known(self, indexes: np.ndarray | None = None) -> np.ndarray | None:
-        return None if self.valid is None else self.cells.windows(self.valid, self.held, indexes).all(axis=-1)
+        return None if self.valid is None else self.cells.windows(self.valid, self.held, indexes).min(axis=-1)
 
     def _lines(self, values: np.ndarray) -> np.ndarray:
         rows = self.cells.windows(values, self.held, part=(back_test.LINES, slice(None)))

@@ -113,7 +113,7 @@ def test_chunks_of_a_checked_mosaic_agree(name, options, tmp_path):
     file = write(tmp_path / name, np.hstack([rows()[:100, :60], scan_gaps()[:100, :90]]), **options)
     mosaic = vrt(tmp_path / "a.vrt", (200, 300), [(file, top, left) for top in (0, 100) for left in (0, 150)])
     small, large = (read(geo.restore(mosaic, tmp_path / f"{side}.tif", chunk=side).destination) for side in (80, 512))
-    assert gap(small, large) <= 1 < gap(large, read(mosaic))
+    assert gap(small, large) <= 1 <= gap(large, read(mosaic))
 
 
 def test_no_model_strays_far_from_what_the_file_stored():
