@@ -30,9 +30,12 @@ def list_regions(raster: Raster) -> list[Region]:
         return [replace(each, bands=bands_shown) for each in dict.fromkeys(listed)] or [Region.whole(raster, False)]
     # A file has one element in each band that shows it. They are gathered, so that it is read and restored once.
     bands, shown = root.findall("VRTRasterBand"), dict[Region, dict[int, int]]()
+    parsed: dict[object, Region] = {}
     for band in raster.image_bands:
-        for element in bands[band]:
-            if element.tag.endswith("Source") and (region := input_of(element, raster)).box.area:
+        for element in (each for each in bands[band] if each.tag.endswith("Source")):
+            if (region := parsed.get(key := _apart_from_its_band(element))) is None:
+                region = parsed[key] = input_of(element, raster)
+            if region.box.area:
                 number = element.findtext("SourceBand", "1")
                 if bands[band].get("subClass", _PLAIN_BAND) != _PLAIN_BAND:
                     region = replace(region, copied=False, opaque=False, redirected=region.restorable)
@@ -84,6 +87,12 @@ def document(raster: Raster) -> ElementTree.Element:
         return ElementTree.fromstring(dataset.tags(ns="xml:VRT")["xml:VRT"])
 
 
+def _apart_from_its_band(source: ElementTree.Element) -> object:
+    """Equal for a file's elements in several bands, which then are parsed once."""
+    is_mask = not source.findtext("SourceBand", "1").isdigit()
+    return is_mask, *((each.tag, each.text, *each.attrib.items()) for each in source.iter() if each.tag != "SourceBand")
+
+
 def _computes_pixels(root: ElementTree.Element) -> bool:
     kinds = {band.get("subClass", _PLAIN_BAND) for band in root.findall("VRTRasterBand")}
     return bool(root.get("subClass")) or kinds != {_PLAIN_BAND}
@@ -107,7 +116,7 @@ def input_of(element: ElementTree.Element, vrt: Raster) -> Region:
         and all(element.find(tag) is None for tag in _VALUE_CHANGES)
         and (float(element.findtext("ScaleOffset", "0")), float(element.findtext("ScaleRatio", "1"))) == (0, 1)
     )
-    nodata = element.findtext("NODATA", element.findtext(".//SrcNoDataReal", "nan")).lower()
+    nodata = element.findtext(".//SrcNoDataReal" if element.tag == "GDALWarpOptions" else "NODATA", "nan").lower()
     see_through = element.find("NODATA") is not None or element.find("UseMaskBand") is not None
     options = {each.get("key", "").upper(): each.text or "" for each in element.findall("OpenOptions/OOI")}
     return Region(
