@@ -1,14 +1,13 @@
 """What a view holds: restored pixels, the source's mask and metadata, and overviews of the stored pixels."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from copy import deepcopy
 from functools import partial
 from xml.etree.ElementTree import Element
 
 import rasterio.shutil
 
-from oto_tf.geometry import Box
 from oto_tf.inference.restoration import threads_for
 
 from ..detect.decision import MODEL_TAG
@@ -40,25 +39,33 @@ class Content:
         self._tiff = VirtualTiff(raster, _template(self._layout), levels)
         self.size, self._restored = self._tiff.size, self._tiff.images[0]
         self._threads = threads_for([] if isinstance(source.model, str) else [source.model])
-        self._pool, self._may_read_ahead = ThreadPoolExecutor(self._threads), threading.Semaphore(2 * self._threads)
+        self._pool, self._lock = ThreadPoolExecutor(self._threads), threading.Lock()
+        self._under_way: dict[int, Future[bytes]] = {}
 
     def read(self, start: int, stop: int) -> bytearray:
         check_unchanged(self.raster)
         image, wanted = self._restored, self._restored.tiles_in(start, stop)
-        in_order = bool(wanted) and all(image.is_cached(wanted.start - back) for back in (1, 2))
-        missing = [self._pool.submit(image.tile, number) for number in wanted if not image.is_cached(number)]
-        # A reader that goes through the file asks for one tile at a time, which would keep only one core busy.
-        for number in range(wanted.stop, min(wanted.stop + self._threads + 1, image.count)) if in_order else ():
-            if not image.is_cached(number) and self._may_read_ahead.acquire(blocking=False):
-                self._pool.submit(image.tile, number).add_done_callback(lambda _: self._may_read_ahead.release())
+        with self._lock:
+            in_order = bool(wanted) and all(image.is_cached(wanted.start - back) for back in (1, 2))
+            missing = [self._started(number) for number in wanted if not image.is_cached(number)]
+            # A reader that goes through the file asks for one tile at a time, which would keep only one core busy.
+            for number in range(image.count)[wanted.stop :][: 2 * self._threads] if in_order else ():
+                if not image.is_cached(number) and len(self._under_way) < len(missing) + 2 * self._threads:
+                    self._started(number)
         for tile in missing:
             tile.result()
         return self._tiff.read(start, stop)
 
+    def _started(self, number: int) -> Future[bytes]:
+        """A tile is queued once, or one thread would wait for another to finish it."""
+        if (tile := self._under_way.get(number)) is None:
+            tile = self._under_way[number] = self._pool.submit(self._restored.tile, number)
+            tile.add_done_callback(lambda _: self._under_way.pop(number))
+        return tile
+
     def as_vrt(self, name: str) -> bytes:
         """A VRT of the whole TIFF, which GDAL opens by `name`."""
-        whole: list[Box] = [self.raster.extent]
-        root = metadata.attach(self._layout, name, name if self.raster.has_mask else None, whole)
+        root = metadata.attach(self._layout, name, name if self.raster.has_mask else None, [self.raster.extent])
         for band in root.iterfind("MaskBand//SourceBand"):
             band.text = "mask,1"
         return gdal_xml.text_of(root).encode()

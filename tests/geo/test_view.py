@@ -12,8 +12,9 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 import rasterio
+from affine import Affine
 from rasterio.enums import Resampling
-from scenes import YCBCR, gap, read, scene, vrt, write
+from scenes import TRANSFORM, YCBCR, gap, read, scene, vrt, write
 
 from oto_tf import OtoError, geo
 from oto_tf.geo.run import virtual_tiff
@@ -131,6 +132,30 @@ def test_the_command_serves_a_vast_mosaic_lazily_and_a_failed_tile_is_an_error(f
         assert "bad.tif is not a raster" in server.stderr.read() and server.wait() == 130
 
 
+def test_a_view_of_a_warped_folder(tmp_path):
+    (folder := tmp_path / "tiles").mkdir()
+    for left in (0, 80):
+        write(folder / f"{left}.tif", scene(64, 64), transform=TRANSFORM @ Affine.translation(left, 0), **YCBCR)
+    geo.restore(folder, tmp_path / "out.tif", crs=3857, resampling="cubic")
+    with geo.view(folder, crs=3857, resampling="cubic") as url, rasterio.open(url) as view:
+        pixels, mask = view.read(), view.read_masks()
+    with rasterio.open(tmp_path / "out.tif") as result:
+        assert gap(pixels, result.read()) == gap(mask, result.read_masks()) == 0 and 0.8 < mask.mean() / 255 < 0.9
+    with pytest.raises(ConnectionRefusedError):
+        ask(url)
+
+
+def test_reading_in_order_restores_each_tile_once_and_a_few_ahead(tmp_path, monkeypatch):
+    restored = []
+    monkeypatch.setattr(content, "read_restored", lambda source, box: restored.append(box) or source.raster.read(box))
+    monkeypatch.setattr(content, "threads_for", lambda _: 2)
+    view = content.Content(RestoredSource.open(write(tmp_path / "a.tif", scene(8, 12 * 512, 1))))
+    for start in range(view._restored.start, view._restored.end, view._restored.tile_bytes)[:3]:
+        view.read(start, start + 1)
+    view._pool.shutdown()
+    assert sorted(box.left // 512 for box in restored) == list(range(7))
+
+
 def test_an_error_in_starting_reaches_the_caller(files):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(OtoError, match="Cannot listen on port"):
         geo.view(files[0], port=taken.getsockname()[1]).__enter__()
@@ -151,6 +176,7 @@ def test_only_the_full_resolution_restores_and_the_cache_is_bounded(files, monke
 
 
 @pytest.mark.parametrize(("dtype", "bands", "nodata"), [("uint16", 5, 0), ("float32", 1, np.nan), ("uint8", 4, None)])
+@pytest.mark.filterwarnings("ignore:.*was left as it is")
 def test_other_types_and_bands(dtype, bands, nodata, tmp_path):
     source = write(tmp_path / "a.tif", scene(40, 300, bands).astype(dtype), nodata=nodata)
     view = content.Content(RestoredSource.open(source))

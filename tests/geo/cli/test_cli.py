@@ -18,5 +18,5 @@ def test_help_and_info_do_not_import_tensorflow(tmp_path):
 
 def test_help_is_whole_and_a_missing_argument_shows_the_usage(oto):
     listed = oto("-h").out.partition("Commands:")[2]
-    assert len(listed.strip().splitlines()) == 7 and "..." not in listed
+    assert len(listed.strip().splitlines()) == 9 and "..." not in listed
     assert re.search("Missing argument.*SRC.*DST", oto("restore", "ortho.tif").err)

@@ -128,6 +128,30 @@ def test_a_coarser_file_of_a_mosaic_is_restored_too(tiles, tmp_path):
     assert gap(read(tmp_path / "both.tif"), expected) <= 1 < gap(read(coarse), read(tmp_path / "coarse.tif"))
 
 
+def test_a_vrt_of_a_warp_and_a_derived_band(pair, tmp_path):
+    def difference(file):
+        sources = (f"<SourceFilename>{file}</SourceFilename><SourceBand>{band}</SourceBand>" for band in (1, 2))
+        return (
+            '<VRTDataset rasterXSize="208" rasterYSize="176"><GeoTransform>0, 1, 0, 9, 0, -1</GeoTransform>'
+            '<VRTRasterBand dataType="Int16" subClass="VRTDerivedRasterBand">'
+            "<PixelFunctionType>diff</PixelFunctionType>"
+            f"{''.join(f'<SimpleSource>{each}</SimpleSource>' for each in sources)}</VRTRasterBand></VRTDataset>"
+        )
+
+    (tmp_path / "derived.vrt").write_text(difference(pair[0]))
+    geo.restore(tmp_path / "derived.vrt", tmp_path / "derived.tif")
+    assert gap(read(tmp_path / "derived.tif"), -np.diff(read(pair[1])[..., :2].astype(int))) == 0
+    warp, shrink = ("gdalwarp", "-t_srs", "EPSG:3857", "-r", "bilinear"), ("gdal_translate", "-tr", 1, 1, "-r", "cubic")
+    geo.restore(gdal(*shrink, gdal(*warp, pair[0], tmp_path / "a.vrt"), tmp_path / "b.vrt"), tmp_path / "nested.tif")
+    assert (
+        gap(
+            read(tmp_path / "nested.tif"),
+            read(gdal(*shrink, gdal(*warp, pair[1], tmp_path / "a.tif"), tmp_path / "b.tif")),
+        )
+        <= 1
+    )
+
+
 def test_a_warp_neither_replaces_a_source_nor_reads_a_failure_as_data(tiles, tmp_path):
     with pytest.raises(OtoError, match="is the source"):
         geo.restore(tiles, tiles[1], crs=3857, overwrite=True)
