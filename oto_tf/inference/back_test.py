@@ -33,13 +33,15 @@ class Signs(NamedTuple):
     clipped: np.ndarray
 
 
-def look_at(lines: np.ndarray, valid: np.ndarray | None, bands_alone: bool) -> Signs:
+def look_at(lines: np.ndarray, valid: np.ndarray | None, ends: np.ndarray, bands_alone: bool) -> Signs:
     """Looks for stripes, line work, gaps and packed data in (cells, lines, length, bands) on the 8-bit scale.
 
-    The first half of a cell's lines are rows, and the rest are columns. `valid` is (cells, lines, length).
+    The first half of a cell's lines are rows, and the rest are columns. `valid` is (cells, lines, length), and
+    `ends` holds black and white on the same scale, as (2, 1 or bands).
     """
     lines = np.moveaxis(lines, -1, 0).astype("float32", order="C")
-    steps, at_an_end = np.diff(lines), np.abs(lines - 127.5) > 127.5 - _NEAR_THE_END
+    black, white = ends[..., None, None, None]
+    steps, at_an_end = np.diff(lines), (lines < black + _NEAR_THE_END) | (lines > white - _NEAR_THE_END)
     if valid is not None:
         steps, at_an_end = steps * (valid[..., 1:] & valid[..., :-1]), at_an_end & valid
     sizes = np.abs(steps)

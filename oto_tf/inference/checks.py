@@ -55,8 +55,8 @@ class Checks:
             before, after = stored[part.within(inside)], restored[part.within(inside)]
             correction = shares[index] * np.subtract(after, before, dtype="float32")
             if clipped[index]:  # What is nearly black or white there was probably wholly so.
-                from_grey = self._scaled(before) - 127.5
-                correction[(np.abs(from_grey) > 127.5 - step * self.pass_.gain / 2) & (correction * from_grey < 0)] = 0
+                low, high = self._ends
+                correction[np.where(correction > 0, before < low + step / 2, before > high - step / 2)] = 0
             if large[index]:
                 square = np.zeros((2, CELL, CELL, before.shape[2]), "float32")
                 square[:, *part.within(cell)] = before, correction
@@ -69,7 +69,8 @@ class Checks:
         if self.restore is None or self.cells.window_shape != (CELL, CELL):
             return np.zeros(len(shares), bool)
         known = None if self.valid is None else self._lines(self.valid).min(axis=-1)
-        signs = back_test.look_at(self._scaled(self._lines(self.stored)), known, self.codec.bands_alone)
+        lines, ends = self._scaled(self._lines(self.stored)), self._scaled(self._ends)
+        signs = back_test.look_at(lines, known, ends, self.codec.bands_alone)
         if len(doubtful := np.flatnonzero((signs.unusual | self.codec.is_unusual(self.pass_)) & (shares > 0))):
             windows, known = self.cells.windows(self.stored, self.held, doubtful), self._known(doubtful)
             if known is not None:
@@ -78,6 +79,11 @@ class Checks:
             shares[doubtful] *= back_test.safe_shares(windows, known, compress, self.restore)
         np.minimum(shares, self.codec.clipped_share, out=shares, where=signs.clipped)
         return signs.clipped
+
+    @property
+    def _ends(self) -> np.ndarray:
+        """Black and white: the values at which the decoder clips, as (2, 1)."""
+        return np.array(self.codec.value_range(self.stored.dtype), "float32")[:, None]
 
     def _known(self, indexes: np.ndarray | None = None) -> np.ndarray | None:
         return None if self.valid is None else self.cells.windows(self.valid, self.held, indexes).min(axis=-1)
