@@ -11,3 +11,7 @@ class ArgumentError(OtoError, ValueError):
 
 class DecodedValueError(ArgumentError):
     """Pixels have values that their codec's decoder cannot have given."""
+
+
+class ContradictedCodecError(DecodedValueError):
+    """Pixels show that they were not decoded from the codec that the user named."""

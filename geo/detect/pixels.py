@@ -1,29 +1,64 @@
-"""Sampling a raster, and detecting JPEG in its pixels when the headers show none."""
+"""Sampling a raster, and detecting JPEG in its pixels that its headers do not show."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
 
-from oto_tf.codecs.jpeg_forensics import find_jpeg
-from oto_tf.codecs.jpeg_search import HIGHEST_QUALITY, SAMPLE_GRID
-from oto_tf.geometry import Point, sample_boxes
-from oto_tf.inference.prepare import ImageInfo, Sample, whole_samples
+from oto_tf.codecs import JPEG
+from oto_tf.codecs.jpeg_forensics import find_earlier_jpeg, find_jpeg, find_jpegs
+from oto_tf.codecs.jpeg_search import FINE_QUALITY, SAMPLE_GRID
+from oto_tf.geometry import Box, Point, sample_boxes
+from oto_tf.inference.patchwork import Sample
+from oto_tf.inference.prepare import ImageInfo, whole_samples
 
+from ..errors import SourceError
+from ..read.access import is_remote
 from ..read.raster import Raster
 from .headers import Detection
 
-_ENOUGH_SAMPLES = 16
+_ENOUGH_SAMPLES, _TOP_ROWS = 16, 1024
+# Below this size the search for an earlier JPEG is a noticeable part of the work, unless the later one is fine.
+_SMALL_TILE, _USUAL_COARSENESS = 2**20, JPEG(80).coarseness(np.dtype("uint8"))
 
 
-def detect_in_pixels(raster: Raster, highest_quality: int = HIGHEST_QUALITY, limit: int | None = None) -> Detection:
-    """The JPEG that a raster was decoded from, if at most `limit` windows prove one."""
-    windows = islice(sample_windows(raster, SAMPLE_GRID, (0, 0)), limit)
-    found = find_jpeg(whole_samples(list(windows))) if raster.dtype == np.uint8 and raster.image_bands else None
-    if not found or (quality := found[0].quality or 0) > highest_quality:
+def detect_in_pixels(raster: Raster, restored_before: bool = False, limit: int | None = None) -> Detection:
+    """The JPEG that a raster, or else most parts of it, were decoded from, if at most `limit` windows prove one."""
+    if raster.dtype != np.uint8 or not raster.image_bands:
         return Detection()
-    return Detection(*found, loss=f"once JPEG of quality {quality}")
+    windows = list(islice(sample_windows(raster, SAMPLE_GRID, (0, 0)), limit))
+    found = find_jpeg(whole_samples(windows))
+    if not found and not restored_before:
+        parts = Counter(each for window in windows for each in find_jpegs(*window, tries=1))
+        found = max(parts, key=parts.__getitem__, default=None)
+    # Our tag survives a later JPEG compression. Fine steps do not prove one, as a gentle restoration may keep them.
+    if not found or (restored_before and (found[0].quality or 0) >= FINE_QUALITY):
+        return Detection()
+    return Detection(*found, loss=f"once JPEG of quality {found[0].quality}")
+
+
+def detect_earlier(raster: Raster, header: Detection) -> Detection:
+    """A much coarser JPEG that was saved again as the one in the headers, if a few windows prove one."""
+    if not isinstance(later := header.codec, JPEG) or raster.dtype != np.uint8:
+        return Detection()
+    thorough = raster.extent.area >= _SMALL_TILE or later.coarseness(raster.dtype) <= _USUAL_COARSENESS
+    if raster.in_mosaic and not thorough:
+        return Detection()
+    # A file that is decoded from the top would be decoded twice for a window lower down.
+    area = raster.extent & Box(0, 0, _TOP_ROWS, raster.shape[1]) if raster.sequential else raster.extent
+    boxes = sample_boxes(area, SAMPLE_GRID, header.origin)
+    try:
+        windows = [raster.image_of(raster.read(box)) for box in boxes[:: 1 + len(boxes) // 4]]
+    except SourceError:
+        if is_remote(raster.name):
+            raise
+        return Detection()  # The damage may lie outside the area of interest. If not, reading that will fail.
+    found = find_earlier_jpeg(whole_samples(windows), later, thorough)
+    if not found:
+        return Detection()
+    return Detection(found[0], (header.origin[0] + found[1][0], header.origin[1] + found[1][1]))
 
 
 def image_info(raster: Raster, origin: Point, from_header: bool = False) -> ImageInfo:

@@ -124,7 +124,7 @@ def _open_source(name: str | None, needed: bool) -> Raster | None:
             return None
         raise MismatchError(
             f"The array's source file is needed to find its codec. {error} Restore it straight after opening it; or, "
-            'if it still holds the decoded values, give source=FILE, or codec= as in codec="jpeg:75".'
+            "if it still holds that file's values on its pixel grid, give source=FILE."
         ) from None
 
 

@@ -204,5 +204,5 @@ def _edited(raster: Raster) -> MismatchError:
 def _refusal(raster: Raster, relation: str, causes: str) -> MismatchError:
     return MismatchError(
         f"The array {relation} {raster.label}, so that file's codec does not fit it: it was {causes}, or the file has "
-        'changed. Restore first and change it afterwards, or name its own codec with codec=, as in codec="jpeg:75".'
+        "changed. Restore first, and change it afterwards."
     )

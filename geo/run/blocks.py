@@ -13,7 +13,7 @@ from ..read.raster import Block, Raster
 
 def restore_file(raster: Raster, decision: FileDecision, box: Box) -> tuple[Block, Block]:
     """A box of one file, as stored and as restored."""
-    patches = decision.patches(raster, box)
+    patches = decision.patches_of(raster, box)
     block = read_whole(raster, held := patchwork.needed(patches, box))
     stored = cropped(block, box, held)
     if not patches:

@@ -8,8 +8,7 @@ import numpy as np
 
 from oto_tf.geometry import Box
 from oto_tf.inference import patchwork
-from oto_tf.inference.patchwork import Patch
-from oto_tf.inference.prepare import Sample
+from oto_tf.inference.patchwork import Patch, Sample
 from oto_tf.inference.restoration import as_index
 
 from ..detect.decision import FileDecision
@@ -175,7 +174,7 @@ def _is_tiled_by(raster: Raster, box: Box, layers: list[Layer]) -> bool:
 def _patches(layer: Layer, part: Box, masked: bool) -> list[Patch]:
     """A layer's patches, in the mosaic's pixels."""
     assert layer.scope is not None
-    moved = [patch.moved(*layer.region.offset) for patch in layer.decision.patches(layer.file, layer.in_file(part))]
+    moved = [patch.moved(*layer.region.offset) for patch in layer.decision.patches_of(layer.file, layer.in_file(part))]
     return [each._replace(restoration=replace(each.restoration, extent=layer.scope, masked=masked)) for each in moved]
 
 

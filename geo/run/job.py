@@ -8,7 +8,7 @@ from oto_tf.codecs import Codec
 from oto_tf.geometry import Box
 from oto_tf.inference.models import Model, ModelLike
 
-from ..detect.decision import FileDecision
+from ..detect.decision import CONTRADICTED, FileDecision
 from ..errors import SourceError
 from ..read import handles
 from ..read.access import settings
@@ -61,4 +61,6 @@ def prepare(name: Sources, model: ModelLike = "fast", codec: Codec | str | None 
         raise SourceError(f"{raster.label} has {len(failures)} unusable source(s). The first: {failures[0]}")
     if failures:
         raise failures[0]
+    if {each.reason for each in decisions.values()} == {CONTRADICTED}:
+        raise SourceError(f"{raster.label} cannot be {source.codec}: the pixels of each of its sources contradict it.")
     return Job(source, footprint, decisions)

@@ -118,5 +118,5 @@ def _window(source: RestoredSource, region: Region, box: Box) -> Window | None:
     stored, restored = (file.masked(block)[..., file.image_bands] for block in restore_file(file, decision, box))
     if not stored.count():
         return None
-    largest = max(decision.patches(file, box), key=lambda patch: patch.box.area, default=None)
+    largest = max(decision.patches_of(file, box), key=lambda patch: patch.box.area, default=None)
     return Window(file, decision, box, largest and largest.restoration, stored, restored)

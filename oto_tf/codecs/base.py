@@ -45,6 +45,8 @@ class Codec(ABC):
     """The most of a correction that is safe where the decoder clipped its errors, which a back-test cannot see."""
     steps_vary: ClassVar[bool] = False
     """Whether its steps vary from place to place unannounced, so that it has `support` and `excess`."""
+    check_reach: ClassVar[int] = 0
+    """How far around a pixel `borne_out` looks; 0 if the codec leaves no mark that can be checked."""
 
     @classmethod
     @abstractmethod
@@ -96,6 +98,13 @@ class Codec(ABC):
     def find_origin(self, samples: Sequence[np.ndarray]) -> Point:
         """Where the first whole block starts in decoded windows; their corner, unless the pixels show otherwise."""
         return 0, 0
+
+    def check_windows(self, windows: Sequence[tuple[np.ndarray, np.ndarray | None]], origin: Point) -> None:  # noqa: B027
+        """Refuses windows, each with its valid pixels, that contradict the codec and nowhere bear it out."""
+
+    def borne_out(self, pixels: np.ndarray, valid: np.ndarray | None, origin: Point) -> np.ndarray | None:
+        """Where pixels may have been decoded from this codec, as (height, width, 1 or bands); None if everywhere."""
+        return None
 
     def measure(self, samples: Sequence[np.ndarray]) -> Self:
         """Fills in whatever depends on the data, from decoded (height, width, bands) windows cut on the grid.

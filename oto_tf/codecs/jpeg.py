@@ -3,13 +3,14 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..errors import ArgumentError
+from ..errors import ArgumentError, ContradictedCodecError
 from ..geometry import Point
-from . import jpeg_search, scaling
+from . import jpeg_check, jpeg_search, scaling
 from .base import Codec, Pass, check_options, round_trip
 from .jpeg_tables import Table, libjpeg9_quality, standard_tables
 
@@ -20,6 +21,7 @@ _SUBSAMPLED = ("420", "422")
 _PILLOW_SUBSAMPLING = {"444": 0, "422": 1, "420": 2}
 _FULL_RANGE_GAIN = 1 / 16
 _USUAL_STEP = 16.0
+_PATCHES_FOR_ORIGIN, _ORIGIN_SIDE = 6, 96
 # Caps on the standard deviation after scaling. Blurry data would leave the 8-bit range, and cause false detail.
 _LARGEST_DEVIATION, _COLOUR_DEVIATION = 60.0, 35.0
 USELESS_STEP, FULL_STEP = 2.0, 8.0
@@ -42,6 +44,7 @@ class JPEG(Codec):
     Attributes:
         gain: `(pixels - offset) * gain` is on the 8-bit scale. It is None until 12-bit data has been measured.
         offset: One value for each band, or none for zeros.
+        slack: How far a later, finer JPEG may have moved each of the 64 coefficients; empty if there was none.
 
     Example:
         >>> clean = np.zeros((16, 16, 3), "uint8")
@@ -51,11 +54,13 @@ class JPEG(Codec):
 
     kind: ClassVar[str] = "jpeg"
     detectable: ClassVar[bool] = True
+    check_reach: ClassVar[int] = jpeg_check.REACH
     tables: tuple[Table, Table] | None
     mode: str
     bits: int
     gain: float | None
     offset: tuple[float, ...]
+    slack: tuple[float, ...]
 
     def __init__(self, quality: int | None = None, mode: str = "420", *, tables: Any = None, bits: int = 8) -> None:
         if mode not in MODES:
@@ -74,7 +79,7 @@ class JPEG(Codec):
                 raise ArgumentError("JPEG tables are one or two sets of 64 whole numbers from 1 to 65535.")
             rows = steps.astype(int).reshape(-1, 64).tolist()
             tables = tuple(rows[0]), tuple(rows[-1 if mode in _PILLOW_SUBSAMPLING else 0])
-        vars(self).update(tables=tables, mode=mode, bits=bits, gain=1.0 if bits == 8 else None, offset=())
+        vars(self).update(tables=tables, mode=mode, bits=bits, gain=1.0 if bits == 8 else None, offset=(), slack=())
 
     @classmethod
     def from_spec(cls, level: float | None, options: Mapping[str, str]) -> Self:
@@ -134,7 +139,47 @@ class JPEG(Codec):
         return jpeg_search.SAMPLE_GRID if self.bits == 8 else self.grid
 
     def find_origin(self, samples: Sequence[np.ndarray]) -> Point:
-        return jpeg_search.find_origin(samples) if self.bits == 8 else (0, 0)
+        """The corner, unless the steps show at another offset and not there."""
+        if self.tables is None or any(self._is_proven(sample, None, (0, 0)) for sample in samples):
+            return 0, 0
+        small = [np.rint(sample).astype("uint8") for sample in samples] if self.bits == 8 else []
+        for patch in (jpeg_search.detailed_patches(small) or samples)[:_PATCHES_FOR_ORIGIN]:
+            first = patch[:_ORIGIN_SIDE, :_ORIGIN_SIDE, : 3 if self.mode in _PILLOW_SUBSAMPLING else 1]
+            grades = {at: self._grades(first, None, at)[0][1] for at in product(range(8), range(8))}
+            if proven := [at for at in grades if grades[at].prove()]:
+                row, column = max(proven, key=lambda at: grades[at].supports.sum() - grades[at].contradicts.sum())
+                return row, column
+        return 0, 0
+
+    def check_windows(self, windows: Sequence[tuple[np.ndarray, np.ndarray | None]], origin: Point) -> None:
+        balance = 0
+        for pixels, valid in windows:
+            for _, grades in self._grades(pixels, valid, origin):
+                if grades.prove():
+                    return
+                balance += int(grades.supports.sum()) - int(grades.contradicts.sum())
+        if balance < 0:
+            found = jpeg_search.search([pixels for pixels, _ in windows])
+            cause = (
+                f"They fit {JPEG(*found[:2])}."
+                if found
+                else "It fits only a decoder's own pixels, with all their bands in order, not resampled or edited ones."
+            )
+            raise ContradictedCodecError(f"The pixels do not lie on the quantisation steps of {self}. {cause}")
+
+    def borne_out(self, pixels: np.ndarray, valid: np.ndarray | None, origin: Point) -> np.ndarray | None:
+        verdicts = [(bands, grades.borne_out()) for bands, grades in self._grades(pixels, valid, origin)]
+        if all(blocks.all() for _, blocks in verdicts):
+            return None
+        planes = [blocks for bands, blocks in verdicts for _ in (bands if len(verdicts) > 1 else bands[:1])]
+        (height, width), (top, left) = pixels.shape[:2], (-start % 8 for start in origin)
+        return np.dstack(planes).repeat(8, axis=0).repeat(8, axis=1)[top : top + height, left : left + width]
+
+    def resaved(self, slack: Sequence[float]) -> Self:
+        """The same codec, for pixels that a finer JPEG has since moved by up to this much in each coefficient."""
+        result = copy.copy(self)
+        vars(result).update(slack=tuple(slack))
+        return result
 
     def measure(self, samples: Sequence[np.ndarray]) -> Self:
         """Scales 12-bit data by its contrast, as it seldom fills its range. 8-bit JPEG needs no samples."""
@@ -187,6 +232,25 @@ class JPEG(Codec):
 
     def value_range(self, dtype: np.dtype) -> tuple[float, float]:
         return 0, 2**self.bits - 1
+
+    def _is_proven(self, pixels: np.ndarray, valid: np.ndarray | None, origin: Point) -> bool:
+        return any(grades.prove() for _, grades in self._grades(pixels, valid, origin))
+
+    def _grades(
+        self, pixels: np.ndarray, valid: np.ndarray | None, origin: Point
+    ) -> list[tuple[tuple[int, ...], jpeg_check.Grades]]:
+        """The bands of each plane that the luma table quantised, and the grades of its blocks."""
+        steps, slack = (
+            np.array(each, "float32").reshape(8, 8) for each in (self._known_tables()[0], self.slack or [0] * 64)
+        )
+        together = 3 if self.mode in _PILLOW_SUBSAMPLING and pixels.shape[2] >= 3 else 1
+        planes = [tuple(range(together)), *((band,) for band in range(together, pixels.shape[2]))]
+        corner, result = (origin[0] % 8, origin[1] % 8), []
+        for bands in planes:
+            part = np.s_[..., bands[0] : bands[-1] + 1]
+            known = valid if valid is None or valid.shape[2] == 1 else valid[part]
+            result.append((bands, jpeg_check.grade_at(corner, pixels[part], known, steps, slack, 2**self.bits - 1)))
+        return result
 
     def _typical_step(self) -> float:
         return float(np.exp(np.log(self._known_tables()[0]).mean()))

@@ -3,9 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
+from ..geometry import Point
 from .jpeg import JPEG
-from .jpeg_search import search
+from .jpeg_resaving import search_earlier
+from .jpeg_search import SAMPLE_GRID, search
+
+_PATCH = 64
 
 
 def find_jpeg(samples: Sequence[np.ndarray]) -> tuple[JPEG, tuple[int, int]] | None:
@@ -27,3 +32,54 @@ def find_jpeg(samples: Sequence[np.ndarray]) -> tuple[JPEG, tuple[int, int]] | N
     """
     found = search(samples)
     return found and (JPEG(found[0], found[1]), found[2])
+
+
+def find_jpegs(
+    pixels: np.ndarray, valid: np.ndarray | None, tries: int, known: Sequence[tuple[JPEG, Point]] = ()
+) -> list[tuple[JPEG, Point]]:
+    """The JPEGs, beyond those `known`, that parts of one window were decoded from, as `find_jpeg` gives them.
+
+    Each of the `tries` searches the most detailed patch that nothing explains yet.
+    """
+    if min(pixels.shape[:2]) < _PATCH:
+        return []
+
+    def left_by(codec: JPEG, origin: Point) -> np.ndarray:
+        explained = codec.borne_out(pixels, valid, origin)
+        return np.zeros(pixels.shape[:2], bool) if explained is None else ~explained[..., 0]
+
+    def by_patch(values: np.ndarray) -> np.ndarray:
+        cells = _PATCH // SAMPLE_GRID
+        rows, columns = (length // SAMPLE_GRID for length in values.shape)
+        sums = values[: rows * SAMPLE_GRID, : columns * SAMPLE_GRID].reshape(rows, SAMPLE_GRID, -1).sum(axis=1)
+        return sliding_window_view(sums.reshape(rows, columns, -1).sum(axis=2), (cells, cells)).sum(axis=(2, 3))
+
+    first = pixels[..., 0].astype("int16")
+    detail = by_patch(np.minimum(np.abs(first - np.roll(first, 1, axis=1)), 8) * ((first > 0) & (first < 255)))
+    unexplained = np.ones(pixels.shape[:2], bool) if valid is None else valid.all(axis=2)
+    for each in known:
+        unexplained &= left_by(*each)
+    found = []
+    for _ in range(tries):
+        if not (scores := detail * (by_patch(~unexplained) == 0)).any():
+            break
+        top, left = (SAMPLE_GRID * int(at) for at in np.unravel_index(scores.argmax(), scores.shape))
+        patch = np.s_[top : top + _PATCH, left : left + _PATCH]
+        if match := find_jpeg([pixels[patch]]):
+            # One patch may not reach the steps in which neighbouring qualities differ.
+            codec, origin = match
+            near = [JPEG(quality, codec.mode) for quality in range(codec.quality or 1, 0, -1)[:3]]
+            codec, rest = min(((each, left_by(each, origin)) for each in near), key=lambda pair: pair[1].sum())
+            found.append((codec, origin))
+            unexplained &= rest
+        unexplained[top + 16 : top + _PATCH - 16, left + 16 : left + _PATCH - 16] = False
+    return found
+
+
+def find_earlier_jpeg(samples: Sequence[np.ndarray], later: JPEG, cropped: bool = True) -> tuple[JPEG, Point] | None:
+    """A much coarser JPEG that was saved again as `later`, on whose block grid the uint8 windows are cut.
+
+    With `cropped` it may lie on another grid.
+    """
+    found = later.tables and search_earlier(samples, later.tables[0], later.mode, cropped)
+    return (JPEG(found.quality, found.mode).resaved(found.slack.tolist()), found.origin) if found else None

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -61,7 +62,7 @@ class _Match:
 
 def search(samples: Sequence[np.ndarray]) -> tuple[int, str, Point] | None:
     """The quality, mode and first whole block of uint8 windows, if their pixels show them beyond doubt."""
-    patches = _patches(samples)
+    patches = detailed_patches(samples)
     origin = _guess_origin(patches[:_PATCHES_TO_GUESS]) if patches else None
     if origin is None:
         return None
@@ -72,22 +73,11 @@ def search(samples: Sequence[np.ndarray]) -> tuple[int, str, Point] | None:
     return settings and (*settings, origin)
 
 
-def find_origin(samples: Sequence[np.ndarray]) -> Point:
-    """The first whole block of windows that are known to be 8-bit JPEG; their corner if nothing shows another."""
-    samples = [np.rint(sample).astype("uint8") if sample.dtype != np.uint8 else sample for sample in samples]
-    # The usual case is quick: a small part of the most detailed patch shows the corner.
-    patches = _patches(samples)
-    if not patches or _guess_origin([patches[0][:_SMALLEST_PATCH, :_SMALLEST_PATCH]]) == (0, 0):
-        return 0, 0
-    found = search(samples)
-    return found[2] if found else (0, 0)
-
-
-def _luma(pixels: np.ndarray) -> np.ndarray:
+def luma_of(pixels: np.ndarray) -> np.ndarray:
     return pixels @ LUMA if pixels.shape[-1] == 3 else pixels[..., 0]
 
 
-def _patches(samples: Sequence[np.ndarray]) -> list[np.ndarray]:
+def detailed_patches(samples: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Equal squares on the 16 px grid: the most detailed first, then others from all over."""
     windows = [np.atleast_3d(sample) for sample in samples if sample.dtype == np.uint8]
     room = max((min(window.shape[:2]) for window in windows), default=0)
@@ -108,13 +98,18 @@ def _patches(samples: Sequence[np.ndarray]) -> list[np.ndarray]:
     return ranked[:_PATCHES_TO_GUESS] + rest[:: 1 + len(rest) // _PATCHES_TO_VERIFY]
 
 
-def _guess_origin(patches: Sequence[np.ndarray]) -> tuple[int, int] | None:
-    """The offset at which clearly the most coefficients are zero."""
-    luma = _luma(np.stack(patches)[..., :3].astype("float32"))
+def zeros_by_offset(patches: Sequence[np.ndarray], zero: float, frequencies: Any = slice(None)) -> np.ndarray:
+    """For each of the 8 x 8 offsets of the grid, how many of luma's coefficients are smaller than `zero`."""
+    luma = luma_of(np.stack(patches)[..., :3].astype("float32"))
     across = sliding_window_view(luma[:, :-1, :-1], 8, axis=2) @ dct(8).T
     coefficients = sliding_window_view(across, 8, axis=1) @ dct(8).T
     blocks = coefficients.shape[1] // 8
-    zeros = np.count_nonzero((np.abs(coefficients) < _ZERO).reshape(-1, 8, blocks, 8, 64), axis=(0, 2, 4))
+    return np.count_nonzero(np.abs(coefficients.reshape(-1, 8, blocks, 8, 64)[..., frequencies]) < zero, axis=(0, 2, 4))
+
+
+def _guess_origin(patches: Sequence[np.ndarray]) -> tuple[int, int] | None:
+    """The offset at which clearly the most coefficients are zero."""
+    zeros = zeros_by_offset(patches, _ZERO)
     row, col = np.unravel_index(zeros.argmax(), zeros.shape)
     typical = np.median(zeros)
     return (int(row), int(col)) if zeros[row, col] > typical + 5 * np.sqrt(typical) else None
@@ -130,7 +125,7 @@ def _verify(patches: np.ndarray) -> tuple[int, str] | None:
     if bands >= 3 and np.ptp(patches[..., :3], axis=-1).any():
         mode = "rgb"
         luma = _best_match(_coefficients(blocks[..., :3] @ LUMA, blocks[..., :3]))
-        subsampling = _subsampling(patches[..., :3], luma.quality) if luma.verified else None
+        subsampling = subsampling_of(patches[..., :3], luma.quality) if luma.verified else None
         # Dull colours coded alone are mostly quantised alike, so they look almost like 4:4:4.
         if subsampling in ("420", "422") or (luma.verified and luma.hit_rate >= match.hit_rate - 0.002):
             if subsampling is None:
@@ -155,13 +150,13 @@ def _coefficients(plane: np.ndarray, decoded: np.ndarray) -> np.ndarray:
 def _best_match(sizes: np.ndarray) -> _Match:
     """The likeliest quality; of equals, the finest."""
     some = sizes[:: 1 + np.count_nonzero(sizes > _NOT_ZERO) // _COEFFICIENTS_TO_RANK]
-    steps, errors = _distances(some, _luma_steps()[::-1])
+    steps, errors = _distances(some, luma_steps()[::-1])
     likelihood = np.log(steps * np.exp(-np.minimum(np.square(errors / _ROUNDING_NOISE) / 2, 20)) + 0.05)
     return _match(sizes, 100 - int(likelihood.sum(axis=1).argmax()))
 
 
 def _match(sizes: np.ndarray, quality: int) -> _Match:
-    steps, errors = _distances(sizes, _luma_steps()[quality - 1])
+    steps, errors = _distances(sizes, luma_steps()[quality - 1])
     tolerance = np.minimum(1 + steps / 16, _NOT_ZERO)
     chance = 2 * tolerance / steps
     informative = chance < 0.7
@@ -181,7 +176,7 @@ def _distances(sizes: np.ndarray, tables: np.ndarray) -> tuple[np.ndarray, np.nd
     return steps, np.abs(values - steps * np.round(values / steps))
 
 
-def _subsampling(patches: np.ndarray, quality: int) -> str | None:
+def subsampling_of(patches: np.ndarray, quality: int, largest_error: float = _MAX_CHROMA_ERROR) -> str | None:
     """The mode in which coding the chroma once more changes it least, if that is by no more than rounding."""
     chroma = np.moveaxis(patches @ TO_YCC[:, 1:], -1, 1)
     side = chroma.shape[-1] - 8
@@ -211,7 +206,7 @@ def _subsampling(patches: np.ndarray, quality: int) -> str | None:
     # 4:4:4 can also fit subsampled chroma, so a tie goes to the subsampled mode.
     least = min(errors.values())
     tie = _CHROMA_TIE / max(1, table[0, 0] / 8) ** 2  # Fine steps let full chroma fit some of the rounding too.
-    return next(mode for mode in errors if errors[mode] <= least + tie) if least < _MAX_CHROMA_ERROR else None
+    return next(mode for mode in errors if errors[mode] <= least + tie) if least < largest_error else None
 
 
 @cache
@@ -222,6 +217,6 @@ def _decoder(upsampler: str, length: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @cache
-def _luma_steps() -> np.ndarray:
+def luma_steps() -> np.ndarray:
     """The AC steps of each quality from 1 up."""
     return np.array([standard_tables(quality)[0][1:] for quality in range(1, 101)], "float32")

@@ -12,8 +12,10 @@ from ..codecs import Codec, parse
 from ..errors import ArgumentError
 from ..geometry import Box, round_up
 from ..pixels import as_image
+from . import patchwork
 from .models import ModelLike
-from .prepare import ImageInfo, Sample, prepare
+from .patchwork import Sample
+from .prepare import ImageInfo, prepare
 from .restoration import chunk_side, chunk_threads, threads_for
 
 _LEAST_ROWS = 128
@@ -26,7 +28,8 @@ def restore(pixels: Any, codec: Codec | str, model: ModelLike = "fast", *, valid
         pixels: (height, width, bands) or (height, width), with the values that the decoder gave. The block grid is
             at the top left corner, unless JPEG's pixels show it elsewhere. NaN, and the masked values of a
             masked array, come back unchanged.
-        codec: How it was compressed: a value from `oto_tf.codecs`, or a SPEC such as "jpeg:75".
+        codec: How it was compressed: a value from `oto_tf.codecs`, or a SPEC such as "jpeg:75". Parts whose
+            pixels do not bear out a JPEG are left, and if none does it is refused.
         model: "tiny", "fast", "best", a .keras file, or a model from `oto_tf.load` or `oto_tf.OTO`.
         valid: Optional booleans, of the image's shape or (height, width). Other pixels come back unchanged
             and do not affect the result.
@@ -60,7 +63,7 @@ def restore(pixels: Any, codec: Codec | str, model: ModelLike = "fast", *, valid
         chosen, threads = restoration.model, threads_for([restoration.model])
 
         def restore_chunk(box: Box) -> None:
-            result[box.within(extent)] = restoration.restore(box, *read(restoration.needed(box)))
+            result[box.within(extent)] = patchwork.restore(decision.patches(box, read), box, extent, image, known)
 
         with chunk_threads(threads, [chosen]) as pool:
             list(pool.map(restore_chunk, _chunks(extent, chunk_side(chosen), threads)))

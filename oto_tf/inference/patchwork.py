@@ -1,6 +1,6 @@
 """Restoring an image whose parts were compressed in different ways. Each part sees the others as its context."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,12 +9,17 @@ import numpy as np
 from ..geometry import Box, hull
 from .restoration import Restoration
 
+Sample = tuple[np.ndarray, np.ndarray | None]
+"""A window's (height, width, bands) pixels, and where they are valid as (height, width, 1 or bands), or None."""
+Reader = Callable[[Box], Sample]
+
 
 class Patch(NamedTuple):
-    """A part of an image, and how it is restored."""
+    """A part of an image, and how it is restored: everywhere, or only `where`, which is (height, width, 1 or bands)."""
 
     box: Box
     restoration: Restoration
+    where: np.ndarray | None = None
 
     def moved(self, rows: int, columns: int) -> "Patch":
         extent, (row, column) = self.restoration.extent.moved(rows, columns), self.restoration.origin
@@ -22,27 +27,61 @@ class Patch(NamedTuple):
         return self._replace(box=self.box.moved(rows, columns), restoration=restoration)
 
 
+def checked(restoration: Restoration, box: Box, read: Reader) -> list[Patch]:
+    """The part of a box whose pixels bear out the codec. Its blocks are a fixed grid, so any box gives the same."""
+    codec, (row, column) = restoration.codec, restoration.origin
+    if not codec.check_reach:
+        return [Patch(box, restoration)]
+    around = box.snapped(codec.grid, restoration.origin).grown(codec.check_reach) & restoration.extent
+    where = codec.borne_out(*read(around), (row - around.top, column - around.left))
+    return _trimmed(Patch(box, restoration, None if where is None else where[box.within(around)]))
+
+
+def beneath(upper: Sequence[Patch], lower: Iterable[Patch]) -> list[Patch]:
+    """The upper patches, and what they leave of the lower ones."""
+    result = list(upper)
+    for box, restoration, where in lower:
+        for above in upper:
+            if (both := above.box & box).area:
+                taken = np.zeros((*box.shape, 1 if above.where is None else above.where.shape[2]), bool)
+                taken[both.within(box)] = True if above.where is None else above.where[both.within(above.box)]
+                where = ~taken if where is None else where & ~taken
+        result += _trimmed(Patch(box, restoration, where))
+    return result
+
+
+def _trimmed(patch: Patch) -> list[Patch]:
+    """The patch without its empty margins; nothing if it is all empty."""
+    if patch.where is None or patch.where.all():
+        return [patch._replace(where=None)]
+    rows, columns = np.flatnonzero(patch.where.any(axis=(1, 2))), np.flatnonzero(patch.where.any(axis=0).any(axis=1))
+    if not len(rows):
+        return []
+    box = Box(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1).moved(*patch.box.corner)
+    return [Patch(box, patch.restoration, patch.where[box.within(patch.box)])]
+
+
 def needed(patches: Iterable[Patch], box: Box) -> Box:
     """The pixels to read for a box, given the patches in it."""
-    return hull([box, *(restoration.needed(part) for part, restoration in patches)])
+    return hull([box, *(restoration.needed(part) for part, restoration, _ in patches)])
 
 
 def restore(patches: Sequence[Patch], box: Box, held: Box, pixels: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
     """The box with its patches restored, and the rest as it is. `pixels` and `valid` cover `held`."""
 
-    def inputs(restoration: Restoration, part: Box) -> tuple[np.ndarray, np.ndarray | None]:
-        window = restoration.needed(part).within(held)
-        return pixels[window], None if valid is None else valid[window]
-
-    alike: dict[Restoration, list[Box]] = {}
-    for part, restoration in patches:
-        alike.setdefault(_in_phase(restoration), []).append(part)
+    alike: dict[Restoration, list[Patch]] = {}
+    for patch in patches:
+        alike.setdefault(_in_phase(patch.restoration), []).append(patch)
     result = pixels[box.within(held)].copy()
-    for restoration, parts in alike.items():
-        for run in _runs(restoration, parts):
-            restored = restoration.restore(whole := hull(run), *inputs(restoration, whole))
-            for part in run:
-                result[part.within(box)] = restored[part.within(whole)]
+    for restoration, group in alike.items():
+        for run in _runs(restoration, group):
+            whole = hull(patch.box for patch in run)
+            window = restoration.needed(whole).within(held)
+            restored = restoration.restore(whole, pixels[window], None if valid is None else valid[window])
+            for part, _, where in run:
+                np.copyto(
+                    result[part.within(box)], restored[part.within(whole)], where=True if where is None else where
+                )
     return result
 
 
@@ -52,15 +91,17 @@ def _in_phase(restoration: Restoration) -> Restoration:
     return replace(restoration, origin=(row % period, column % period))
 
 
-def _runs(restoration: Restoration, parts: list[Box]) -> list[list[Box]]:
-    """The parts in groups that each go through the model as one image, so that few pixels are spent on halos."""
+def _runs(restoration: Restoration, patches: list[Patch]) -> list[list[Patch]]:
+    """The patches in groups that each go through the model as one image, so that few pixels are spent on halos."""
 
-    def cost(run: list[Box]) -> int:
-        return restoration.context(hull(run)).area
+    def cost(run: list[Patch]) -> int:
+        return restoration.context(hull(patch.box for patch in run)).area
 
-    runs: list[list[Box]] = []
-    for part in sorted(parts):
-        runs.append([part])
+    if hull(patch.box for patch in patches).area == sum(patch.box.area for patch in patches):
+        return [patches]
+    runs: list[list[Patch]] = []
+    for patch in sorted(patches, key=lambda patch: patch.box):
+        runs.append([patch])
         while len(runs) > 1 and cost(runs[-2] + runs[-1]) <= cost(runs[-2]) + cost(runs[-1]):
             runs[-2:] = [runs[-2] + runs[-1]]
-    return [parts] if cost(parts) <= sum(map(cost, runs)) else runs
+    return [patches] if cost(patches) <= sum(map(cost, runs)) else runs

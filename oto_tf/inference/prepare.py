@@ -10,10 +10,8 @@ from ..geometry import Box, Point, sample_boxes
 from .applicability import why_inapplicable
 from .masks import fill_masked
 from .models import ModelLike, choose
+from .patchwork import Patch, Reader, Sample, checked
 from .restoration import Restoration
-
-Sample = tuple[np.ndarray, np.ndarray | None]
-"""A window's (height, width, bands) pixels, and where they are valid as (height, width, 1 or bands), or None."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +41,21 @@ class ImageInfo:
 
 @dataclass(frozen=True)
 class Decision:
-    """What is done with an image: its measured codec, and either a restoration or the reason for none, as a clause."""
+    """What is done with an image: its measured codec, and either a restoration or the reason for none, as a clause.
+
+    If `unproven`, no header vouches for the codec, and only the parts whose pixels bear it out are restored.
+    """
 
     codec: Codec | None = None
     restoration: Restoration | None = None
     reason: str | None = None
+    unproven: bool = False
+
+    def patches(self, box: Box, read: Reader) -> list[Patch]:
+        """The parts of a box that are restored, and how."""
+        if self.restoration is None:
+            return []
+        return checked(self.restoration, box, read) if self.unproven else [Patch(box, self.restoration)]
 
 
 def prepare(codec: Codec, model: ModelLike, windows: Iterable[Sample], image: ImageInfo) -> Decision:
@@ -56,16 +64,16 @@ def prepare(codec: Codec, model: ModelLike, windows: Iterable[Sample], image: Im
     `windows` start on `codec.sample_grid`, counted from `image.origin`. They are not read if a header says enough.
 
     Raises:
-        DecodedValueError: The codec's decoder cannot have given these values.
+        DecodedValueError: The codec's decoder cannot have given these values, or they contradict it.
     """
-    origin = image.origin
+    origin, phase, sampled = image.origin, (0, 0), []
     if not (image.from_header and codec.is_measured):
-        samples = whole_samples(list(windows))
+        samples = whole_samples(sampled := list(windows))
         for sample in samples:
             codec.check_values(sample)
         if not image.from_header:
-            rows, columns = codec.find_origin(samples)
-            origin = origin[0] + rows, origin[1] + columns
+            phase = codec.find_origin(samples)
+            origin = origin[0] + phase[0], origin[1] + phase[1]
         codec = codec.measure(samples)
     if reason := codec.why_untouched():
         return Decision(codec, reason=reason)
@@ -73,7 +81,11 @@ def prepare(codec: Codec, model: ModelLike, windows: Iterable[Sample], image: Im
     chosen = choose(model, codec)
     if reason := why_inapplicable(chosen.card, codec, image.bands, image.dtype):
         return Decision(codec, reason=reason)
-    return Decision(codec, Restoration(codec, chosen, image.extent, origin, image.masked))
+    if not image.from_header:
+        codec.check_windows(sampled, phase)
+    return Decision(
+        codec, Restoration(codec, chosen, image.extent, origin, image.masked), unproven=not image.from_header
+    )
 
 
 def whole_samples(windows: list[Sample]) -> list[np.ndarray]:

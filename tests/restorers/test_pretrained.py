@@ -78,7 +78,7 @@ def test_samples_of_a_batch_have_their_own_tables():
 
 
 def test_a_live_model_travels_and_follows_its_weights():
-    model, pixels = oto_tf.OTO("C", width=2), scene(16, 16)
+    model, pixels = oto_tf.OTO("C", width=2), JPEG(50).degrade(scene(16, 16))
     head = model.get_layer("head")
     head.kernel.assign(keras.ops.zeros_like(head.kernel))
     for level in (10, 20):

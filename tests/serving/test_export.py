@@ -158,7 +158,7 @@ def test_a_users_file_of_four_bands_exports_from_the_command_line(oto, tmp_path)
     assert outcome.err.endswith("as version 1 of my-model.\n") and outcome.err.count("\n") == 1
     assert json.loads((version / "assets.extra/manifest.json").read_text())["bands"] == [1, 4]
     assert "jpeg" not in load(version).signatures
-    pixels = scene(20, 30, 4)
+    pixels = JPEG(30).degrade(scene(20, 30, 4))
     restored = load(version).run("", batch(pixels, {}))["restored"][0]
     assert gap(restored, oto_tf.restore(pixels, "jpeg:30", tiny(bands=4))) <= 1
     # The server is often another user.

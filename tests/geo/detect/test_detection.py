@@ -210,7 +210,7 @@ def test_fine_steps_in_a_result_do_not_get_it_restored_twice(oto, tmp_path):
 
 
 def test_a_given_codec_overrides_detection_but_not_a_palette(oto, tmp_path):
-    source = write(tmp_path / "clean.tif", scene(64, 64, 1))
+    source = write(tmp_path / "clean.tif", JPEG(30).degrade(scene(64, 64, 1)))
     assert "jpeg:30,mode=420 (as given)" in oto("restore", source, tmp_path / "a.tif", "--codec", "jpeg:30").err
     with rasterio.open(source, "r+") as raster:
         raster.write_colormap(1, {value: (value, 0, 255 - value, 255) for value in range(256)})

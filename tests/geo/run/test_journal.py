@@ -42,7 +42,11 @@ def test_resuming_after_a_full_disk_does_only_the_rest(oto, source, tmp_path, mo
     fails(result, "No space left on device", out)
     assert "--resume" in result.err
 
-    for changed, options in [("codec", {"codec": "jpeg:50"}), ("model", {"model": "best"}), ("chunk", {"chunk": 32})]:
+    for changed, options in [
+        ("codec", {"codec": "jpeg:75,mode=422"}),
+        ("model", {"model": "best"}),
+        ("chunk", {"chunk": 32}),
+    ]:
         with pytest.raises(OtoError, match=f"the {changed}.* has changed"):
             geo.restore(source, out, **{"chunk": 64, "resume": True} | options)
     # As after a power cut: one chunk never reached the disk, and the journal ends in half a line.

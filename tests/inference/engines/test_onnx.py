@@ -16,16 +16,17 @@ from oto_tf.inference.engines import choice
 
 FORKING = """
 import multiprocessing, sys, numpy as np, oto_tf
-pixels = oto_tf.codecs.JPEG(30).degrade(np.random.default_rng(0).integers(0, 256, (300, 64, 3), "uint8"))
+clean = np.random.default_rng(0).integers(64, 192, (300, 64, 3), "uint8")
 def restore(spec):
     try:
-        return oto_tf.restore(pixels, spec).sum()
+        pixels = oto_tf.codecs.parse(spec).degrade(clean)
+        return np.abs(oto_tf.restore(pixels, spec).astype(int) - pixels).sum()
     except oto_tf.OtoError as error:
         return str(error)
 first = restore("jpeg:30")
 with multiprocessing.get_context("fork").Pool(1) as pool:
     same, other = pool.map_async(restore, ["jpeg:30", "jpeg:31"]).get(60)
-print(same == first and other == restore("jpeg:31") != pixels.sum(), same)
+print(same == first and other == restore("jpeg:31") != 0, same)
 """
 
 
@@ -108,7 +109,7 @@ def test_a_forked_worker_refuses_at_once_where_tensorflow_has_run():
 
 
 def test_a_users_model_is_converted_once_in_another_process(tmp_path, monkeypatch):
-    network, pixels = oto_tf.OTO("RD", width=4), scene(21, 30)
+    network, pixels = oto_tf.OTO("RD", width=4), oto_tf.codecs.JPEG(30).degrade(scene(21, 30))
     network.set_weights([weight + 0.01 for weight in network.get_weights()])
     network.save(tmp_path / "own.keras")
     monkeypatch.setattr(store, "can_run_tensorflow", lambda: False)
