@@ -10,7 +10,7 @@ import numpy as np
 from oto_tf.codecs import JPEG
 from oto_tf.codecs.jpeg_forensics import find_earlier_jpeg, find_jpeg, find_jpegs
 from oto_tf.codecs.jpeg_search import FINE_QUALITY, SAMPLE_GRID
-from oto_tf.geometry import Box, Point, sample_boxes
+from oto_tf.geometry import SAMPLE_SIDE, Box, Point, sample_boxes
 from oto_tf.inference.patchwork import Sample
 from oto_tf.inference.prepare import ImageInfo, whole_samples
 
@@ -48,7 +48,7 @@ def detect_earlier(raster: Raster, header: Detection) -> Detection:
         return Detection()
     # A file that is decoded from the top would be decoded twice for a window lower down.
     area = raster.extent & Box(0, 0, _TOP_ROWS, raster.shape[1]) if raster.sequential else raster.extent
-    boxes = sample_boxes(area, SAMPLE_GRID, header.origin)
+    boxes = sample_boxes(area, SAMPLE_SIDE, header.origin)  # Each then lies in one tile of the usual sizes.
     try:
         windows = [raster.image_of(raster.read(box)) for box in boxes[:: 1 + len(boxes) // 4]]
     except SourceError:

@@ -4,7 +4,7 @@ The later compression moves each coefficient by less than its own step, so the e
 """
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -50,9 +50,10 @@ def search_earlier(samples: Sequence[np.ndarray], table: Sequence[int], mode: st
         noise = _noise(later, origin)
         for kind, plane in planes.items() if len(qualities) else ():
             aligned = plane[:, origin[0] : origin[0] - 8, origin[1] : origin[1] - 8]
-            # Nearly every file is ruled out by one patch.
-            if _best_fit(aligned[:1], qualities, noise)[0] >= _LOG_ODDS_TO_LOOK:
-                log_odds, quality = _best_fit(aligned, qualities, noise)
+            # Nearly every file is ruled out by a patch or two. Some patches may have been saved only once.
+            shows = partial(_shows_steps, qualities, noise)
+            if shows(aligned[0]) or (cropped and origin == (0, 0) and shows(aligned[-1])):
+                log_odds, quality = _best_fit(np.stack(list(filter(shows, aligned))), qualities, noise)
                 if log_odds > best:
                     slack = later / 2 if origin == (0, 0) else _MIXED_SLACK * noise
                     best, found = log_odds, Earlier(quality, kind, origin, slack)
@@ -82,6 +83,10 @@ def _noise(steps: np.ndarray, origin: Point) -> np.ndarray:
 def _mixing(offset: int) -> np.ndarray:
     """Along one axis, the share of each frequency's variance that goes to each frequency of a shifted block."""
     return np.square(dct(8) @ jpeg_decoder(16)[offset : offset + 8]).reshape(8, 2, 8).sum(axis=1).astype("float32")
+
+
+def _shows_steps(qualities: np.ndarray, noise: np.ndarray, plane: np.ndarray) -> bool:
+    return _best_fit(plane[None], qualities, noise)[0] >= _LOG_ODDS_TO_LOOK
 
 
 def _best_fit(planes: np.ndarray, qualities: np.ndarray, noise: np.ndarray) -> tuple[float, int]:

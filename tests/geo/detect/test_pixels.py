@@ -63,7 +63,7 @@ def test_in_a_mosaic_a_source_that_contradicts_the_codec_is_left_unless_all_do(t
     result = read(restored(mosaic, codec="jpeg:40"))
     assert gap(result[64:], CLEAN[64:128]) == 0 < gap(result[:64], read(files[0]))
     with pytest.raises(oto_tf.OtoError, match="contradict"):
-        restored(mosaic, codec="jpeg:70")
+        restored(mosaic, codec="jpeg:30")
 
 
 PARTS = st.tuples(st.sampled_from([None, 20, 50, 75, 85]), st.sampled_from(["420", "444"]), st.integers(0, 7))

@@ -203,7 +203,7 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 def test_changed_values_are_refused(change, opener, ortho):
     changed = change(OPENERS[opener](ortho))
-    with pytest.raises(oto_tf.OtoError, match="Restore (first|it straight)"):
+    with pytest.raises(oto_tf.OtoError, match=r"Restore (first|it straight)"):
         changed.oto.restore().compute()
 
 
@@ -211,7 +211,7 @@ def test_an_overview_is_refused(tmp_path):
     path = write(tmp_path / "cog.tif", scene(), **Q30)
     with rasterio.open(path, "r+") as dataset:
         dataset.build_overviews([2])
-    with pytest.raises(oto_tf.OtoError, match="Restore (first|it straight)"):
+    with pytest.raises(oto_tf.OtoError, match=r"Restore (first|it straight)"):
         rioxarray.open_rasterio(path, overview_level=0).oto.restore()
 
 
@@ -219,7 +219,7 @@ def test_a_file_that_has_changed_is_not_taken_for_the_array(tmp_path):
     path = write(tmp_path / "a.tif", scene(), **Q30)
     loaded, opened, lazy = geo.open(path).compute(), geo.open(path), geo.open(path).oto.restore()
     write(path, scene()[::-1], **Q30)
-    with pytest.raises(oto_tf.OtoError, match="Restore (first|it straight)"):
+    with pytest.raises(oto_tf.OtoError, match=r"Restore (first|it straight)"):
         loaded.oto.restore()
     for stale in (opened.oto.restore, lazy.compute):
         with pytest.raises(oto_tf.OtoError, match="has changed"):
