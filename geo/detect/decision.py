@@ -130,7 +130,7 @@ def _decide(raster: Raster, detection: Detection, basis: str, model: Model | str
         if raster.in_mosaic and isinstance(error, ContradictedCodecError):
             return FileDecision(reason=CONTRADICTED)
         raise SourceError(f"{raster.label} cannot be {codec}. {error}") from None
-    return FileDecision(**vars(decision) | {"unproven": basis != "header"}, basis=basis, tiles=detection.tiles)
+    return FileDecision(**vars(replace(decision, unproven=basis != "header")), basis=basis, tiles=detection.tiles)
 
 
 def _find_codec(

@@ -76,7 +76,7 @@ def grade(pixels: np.ndarray, valid: np.ndarray | None, steps: np.ndarray, slack
         return Grades(masked, masked, masked)
     if valid is not None:
         valid = valid[: 8 * rows, : 8 * columns]
-        masked = ~valid.reshape(rows, 8, -1).all(axis=1).reshape(rows, columns, -1).all(axis=2)
+        masked[:] = ~valid.reshape(rows, 8, -1).all(axis=1).reshape(rows, columns, -1).all(axis=2)
         pixels = np.where(valid, pixels, 0) if pixels.dtype.kind == "f" else pixels
     strips = [_errors(pixels[top : top + _STRIP], steps, slack, peak) for top in range(0, 8 * rows, _STRIP)]
     error, detail = np.concatenate(strips, axis=1)

@@ -56,7 +56,9 @@ def find_jpegs(
 
     first = pixels[..., 0].astype("int16")
     detail = by_patch(np.minimum(np.abs(first - np.roll(first, 1, axis=1)), 8) * ((first > 0) & (first < 255)))
-    unexplained = np.ones(pixels.shape[:2], bool) if valid is None else valid.all(axis=2)
+    unexplained = np.ones(pixels.shape[:2], bool)
+    if valid is not None:
+        unexplained &= valid.all(axis=2)
     for each in known:
         unexplained &= left_by(*each)
     found = []

@@ -54,7 +54,7 @@ def _trimmed(patch: Patch) -> list[Patch]:
     """The patch without its empty margins; nothing if it is all empty."""
     if patch.where is None or patch.where.all():
         return [patch._replace(where=None)]
-    rows, columns = np.flatnonzero(patch.where.any(axis=(1, 2))), np.flatnonzero(patch.where.any(axis=0).any(axis=1))
+    rows, columns = np.flatnonzero(patch.where.any(axis=(1, 2))), np.flatnonzero(patch.where.any(axis=(0, 2)))
     if not len(rows):
         return []
     box = Box(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1).moved(*patch.box.corner)
