@@ -13,13 +13,13 @@ import wrapt
 if TYPE_CHECKING:
     from .chipping import Chip, Chips, chips
     from .lazy.files import open
-    from .lazy.stac import StacDriver as StacDriver
+    from .lazy.stac import StacDriver
     from .previewing import Preview, preview
     from .restoring import Report, restore
     from .training import train
     from .viewing import view
 
-__all__ = ["Chip", "Chips", "Preview", "Report", "chips", "open", "preview", "restore", "train", "view"]
+__all__ = ["Chip", "Chips", "Preview", "Report", "StacDriver", "chips", "open", "preview", "restore", "train", "view"]
 
 __getattr__, __dir__, _ = lazy_loader.attach(
     __name__,

@@ -10,7 +10,7 @@ from .options import CodecOverride, Json, Model
 
 
 def preview(
-    source: Annotated[str, typer.Argument(metavar="SRC", help="A raster, URL, mosaic, or folder of rasters.")],
+    sources: Annotated[list[str], typer.Argument(metavar="SRC", help="A raster, URL or folder. Several are a mosaic.")],
     page: Annotated[str, typer.Argument(metavar="PAGE.html", help="The page to write.")],
     model: Model = "fast",
     codec: CodecOverride = None,
@@ -26,6 +26,7 @@ def preview(
 
     from .. import previewing
 
+    source = sources[0] if len(sources) == 1 else sources
     result = previewing.preview(source, page, model=model, codec=codec, overwrite=overwrite)
     if as_json:
         unknown = dict.fromkeys(("estimated_gain", "gain_range")) if math.isnan(result.estimated_gain) else {}

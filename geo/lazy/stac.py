@@ -2,6 +2,7 @@
 
 import uuid
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
@@ -23,10 +24,8 @@ from ..run.redirection import restored_tiff
 from ..run.source import RestoredSource
 from ..run.virtual_tiff import VirtualTiff
 
-loader: Any = require("odc.loader", extra="stac")
 
-
-class StacDriver(loader.RioDriver):
+class StacDriver:
     """For `odc.stac.load(items, driver=geo.StacDriver())`. Assets are restored wherever dask reads them.
 
     Args:
@@ -35,15 +34,21 @@ class StacDriver(loader.RioDriver):
     """
 
     def __init__(self, model: ModelLike = "fast", codec: Codec | str | None = None) -> None:
-        super().__init__()
+        self._plain = require("odc.loader", extra="stac").RioDriver()
         self._request = _Request(resolve(model), None if codec is None else parse(codec), uuid.uuid4().hex)
+
+    def __getattr__(self, name: str) -> Any:
+        """The rest is odc's own driver. It is no base class, so that this module imports without odc."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._plain, name)
 
     def capture_env(self) -> dict[str, Any]:
         # odc names its tasks by these settings and not by the driver, so dask would mix up restored and plain loads.
-        return {**super().capture_env(), "OTO_STAC_DRIVER": self._request.name}
+        return {**self._plain.capture_env(), "OTO_STAC_DRIVER": self._request.name}
 
     def open(self, src: Any, ctx: Any) -> Any:
-        return _Reader(src, ctx, self._request)
+        return _Reader(src, partial(self._plain.open, ctx=ctx), self._request)
 
 
 @dataclass(frozen=True)
@@ -55,18 +60,17 @@ class _Request:
     name: str
 
 
-class _Reader(loader.RioReader):
-    def __init__(self, asset: Any, context: Any, request: _Request) -> None:
-        super().__init__(asset, context)
-        self._asset, self._context, self._request = asset, context, request
+class _Reader:
+    def __init__(self, asset: Any, open_plain: Callable[[Any], Any], request: _Request) -> None:
+        self._asset, self._open_plain, self._request = asset, open_plain, request
 
     def read(self, cfg: Any, dst_geobox: Any, **options: Any) -> Any:
         try:
             name = gdal_name(self._asset.uri)
             if self._asset.subdataset or (tiff := _restored(name, stamp_of(name), self._request)) is None:
-                return super().read(cfg, dst_geobox, **options)
+                return self._open_plain(self._asset).read(cfg, dst_geobox, **options)
             with settings(one_thread=True), computed_file(tiff) as restored:
-                return loader.RioReader(self._asset.patch(uri=restored), self._context).read(cfg, dst_geobox, **options)
+                return self._open_plain(self._asset.patch(uri=restored)).read(cfg, dst_geobox, **options)
         except SourceError as error:
             if cfg.fail_on_error:
                 raise

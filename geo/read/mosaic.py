@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import Any
 
 from ...geometry import Box
 from ..errors import SourceError
@@ -82,8 +83,9 @@ def _unnested(raster: Raster, listed: Iterable[Region], depth: int) -> list[Regi
 def _changed_by(raster: Raster, outer: Region, inner: list[Region]) -> list[Region]:
     """The regions of a nested mosaic that a VRT warps, resamples or rescales."""
     boxes = vrt.boxes_after(raster, outer, [each.box for each in inner])
+    changed: dict[str, Any] = {"bands": outer.bands, "copied": False, "opaque": False}
     return [
-        replace(each, box=box, bands=outer.bands, copied=False, opaque=False, redirected=each.restorable)
+        replace(each, box=box, redirected=each.restorable, density=outer.density * each.density, **changed)
         for each, box in zip(inner, boxes, strict=True)
         if box.area and each.name
     ]

@@ -26,6 +26,7 @@ class Region:
         located: False if only `name` and a bound on `box` are known, until `mosaic.locate` opens the file.
         redirected: Whether a VRT changes its pixels, and so is read with the restored file in its place.
         stretch: If it is resampled, the scales of its rows and columns, and then their shifts.
+        density: About how many of its pixels lie behind one of the raster's.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Region:
     located: bool = True
     redirected: bool = False
     stretch: tuple[float, ...] | None = None
+    density: float = 1
 
     @property
     def restorable(self) -> bool:

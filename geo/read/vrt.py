@@ -27,7 +27,8 @@ def list_regions(raster: Raster) -> list[Region]:
     if root.get("subClass"):
         bands_shown = Region.whole(raster).bands
         listed = (input_of(each, raster) for _, each in inputs(root) if not each.tag.endswith("Source"))
-        return [replace(each, bands=bands_shown) for each in dict.fromkeys(listed)] or [Region.whole(raster, False)]
+        regions = [replace(each, bands=bands_shown, density=warping.density(root)) for each in dict.fromkeys(listed)]
+        return regions or [Region.whole(raster, copied=False)]
     # A file has one element in each band that shows it. They are gathered, so that it is read and restored once.
     bands, shown = root.findall("VRTRasterBand"), dict[Region, dict[int, int]]()
     parsed: dict[object, Region] = {}
@@ -119,6 +120,7 @@ def input_of(element: ElementTree.Element, vrt: Raster) -> Region:
     nodata = element.findtext(".//SrcNoDataReal" if element.tag == "GDALWarpOptions" else "NODATA", "nan").lower()
     see_through = element.find("NODATA") is not None or element.find("UseMaskBand") is not None
     options = {each.get("key", "").upper(): each.text or "" for each in element.findall("OpenOptions/OOI")}
+    stretch = None if copied or element.find("DstRect") is None else _stretch(source, target)
     return Region(
         region.name,
         region.box & vrt.extent,
@@ -128,7 +130,8 @@ def input_of(element: ElementTree.Element, vrt: Raster) -> Region:
         opaque=copied and not see_through and all(value % 1 == 0 for value in (*source, *target)),
         options=tuple(options.items()),
         redirected=bool(name) and is_band and not copied,
-        stretch=None if copied or element.find("DstRect") is None else _stretch(source, target),
+        stretch=stretch,
+        density=1 / (stretch[0] * stretch[1] or 1) if stretch else 1,
     )
 
 

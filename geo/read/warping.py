@@ -105,6 +105,15 @@ def boxes_after(root: Element, boxes: list[Box]) -> list[Box]:
     return [Box(*map(int, each)) & whole if np.isfinite(each).all() else whole for each in bounds]
 
 
+def density(root: Element) -> float:
+    """How many pixels of the source lie behind the one in the middle of the result; 1 if that is not known."""
+    row, column = (side / 2 for side in _shape(root))
+    points = _moved(root, np.array([row, row + 1, row]), np.array([column, column, column + 1]), "Dst", "Src")
+    if points is None or not np.isfinite(points).all():
+        return 1
+    return abs(float(np.linalg.det(points[:, 1:] - points[:, :1])))
+
+
 def _shape(root: Element) -> tuple[int, int]:
     return int(root.attrib["rasterYSize"]), int(root.attrib["rasterXSize"])
 

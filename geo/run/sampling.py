@@ -110,8 +110,18 @@ def _places(raster: Raster, regions: list[Region]) -> Iterator[tuple[Region, Box
         yield regions[index], Box(top, left, bottom, right)
 
 
+def _like(box: Box, whole: Box, file: Raster) -> Box:
+    """A window of a file that is restored and then resampled, about as far along it as `box` is in `whole`."""
+    top, left = (
+        max(file.shape[axis] - SIDE, 0) * (box[axis] - whole[axis]) // max(whole.shape[axis] - box.shape[axis], 1)
+        for axis in (0, 1)
+    )
+    return Box(0, 0, SIDE, SIDE).moved(top, left)
+
+
 def _window(source: RestoredSource, region: Region, box: Box) -> Window | None:
-    file, box = (source.file_of(region), region.in_file(box)) if region.copied else (source.raster, box)
+    file = source.file_of(region) if region.restorable else source.raster
+    box = region.in_file(box) if region.copied else _like(box, region.box, file) if region.redirected else box
     decision = source.decision(region)
     if not (box := box & file.extent).area:
         return None

@@ -64,7 +64,8 @@ def multiply_adds(job: Job) -> int:
         if restoration := decision.restoration:
             file = job.source.file_of(region)
             passes = restoration.passes(len(file.image_bands), file.dtype)
-            total += len(passes) * restoration.model.card.multiply_adds * (region.box & job.footprint.box).area
+            pixels = min(round((region.box & job.footprint.box).area * region.density), file.extent.area)
+            total += len(passes) * restoration.model.card.multiply_adds * pixels
     return total
 
 

@@ -1,5 +1,6 @@
 """Restoring comes first, and then GDAL warps, resamples or rescales. Debian's GDAL programs give the references."""
 
+import json
 import shutil
 import subprocess
 
@@ -150,6 +151,17 @@ def test_a_vrt_of_a_warp_and_a_derived_band(pair, tmp_path):
         )
         <= 1
     )
+
+
+def test_info_and_preview_count_the_source_s_pixels(pair, tiles, oto, tmp_path):
+    def work(*arguments):
+        return json.loads(oto("info", "--json", *arguments).out)["multiply_adds"]
+
+    assert work(pair[0], "--resolution", 4) == pytest.approx(work(pair[0]), rel=0.01)
+    half = gdal("gdal_translate", "-outsize", "50%", "50%", pair[0], tmp_path / "half.vrt")
+    assert work(half) == work(pair[0])
+    assert geo.preview(half).estimated_gain == geo.preview(pair[0]).estimated_gain > 0
+    assert "the mosaic" in oto("preview", *tiles, tmp_path / "page.html").out
 
 
 def test_a_warp_neither_replaces_a_source_nor_reads_a_failure_as_data(tiles, tmp_path):
