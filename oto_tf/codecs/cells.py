@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 
 from ..geometry import Box, Point, round_up
 
@@ -56,9 +56,10 @@ class Cells:
         self, values: np.ndarray, held: Box, indexes: np.ndarray | None = None, part: tuple[slice, ...] = ()
     ) -> np.ndarray:
         """The windows of an array that covers `held`, as (cells, height, width, ...); or a part of some of them."""
-        (tops, _), (lefts, _) = self._spans
+        (tops, height), (lefts, width) = self._spans
         rows, columns = np.divmod(np.arange(len(self)) if indexes is None else indexes, len(lefts))
-        squares = np.moveaxis(sliding_window_view(values, self.window_shape, (0, 1)), (-2, -1), (2, 3))
+        shape = len(values) - height + 1, values.shape[1] - width + 1, height, width, *values.shape[2:]
+        squares = as_strided(values, shape, values.strides[:2] + values.strides, writeable=False)
         return squares[:, :, *part][np.take(tops, rows) - held.top, np.take(lefts, columns) - held.left]
 
     def root_mean_squares(self, plane: np.ndarray, held: Box) -> np.ndarray:

@@ -47,7 +47,7 @@ def look_at(lines: np.ndarray, valid: np.ndarray | None, ends: np.ndarray, bands
     sizes = np.abs(steps)
 
     def mean(values: np.ndarray) -> np.ndarray:
-        return values.sum(0, "float32").mean((1, 2)) / max(len(values), 1)
+        return np.einsum("bcls->c", values, dtype="float32") / max(values[:, 0].size, 1)
 
     cells, count, length = lines.shape[1:]
     power = np.square(np.abs(np.fft.rfft(steps[len(steps) // 2], length))).reshape(cells, 2, count // 2, -1).sum(2)
@@ -58,7 +58,7 @@ def look_at(lines: np.ndarray, valid: np.ndarray | None, ends: np.ndarray, bands
     )
     drawn = mean(sizes > 96) / (mean(sizes > 16) + 0.02)
     clipped = np.minimum(mean(at_an_end), 4 * mean(sizes > 48)) > _CLIPPED
-    return Signs((peak > _STRIPED) | unlike_bands | (drawn > _DRAWN) | clipped, clipped)
+    return Signs((peak > _STRIPED) | unlike_bands | (drawn > _DRAWN), clipped)
 
 
 def shifted(images: np.ndarray) -> np.ndarray:

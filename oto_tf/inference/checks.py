@@ -23,6 +23,7 @@ class Checks:
     Attributes:
         codec: How the image was compressed.
         pass_: The pass.
+        step: Its typical quantisation step.
         cells: The cells to check.
         held: What `stored` and `valid` cover.
         stored: The pass's (height, width, bands) as they were decoded.
@@ -32,6 +33,7 @@ class Checks:
 
     codec: Codec
     pass_: Pass
+    step: float
     cells: Cells
     held: Box
     stored: np.ndarray
@@ -40,7 +42,7 @@ class Checks:
 
     def apply(self, restored: np.ndarray, context: Box) -> None:
         """Holds back, in place, the model's result. It covers `context`."""
-        inside, step = self.cells.whole & self.held & context, self.codec.step(self.pass_)
+        inside, step = self.cells.whole & self.held & context, self.step
         stored, restored = self.stored[inside.within(self.held)], restored[inside.within(context)]
         if self.valid is not None:
             np.copyto(restored, stored, where=~self.valid[inside.within(self.held)])

@@ -99,16 +99,15 @@ class Restoration:
         self, restored: np.ndarray, pass_: Pass, box: Box, pixels: np.ndarray, valid: np.ndarray | None
     ) -> np.ndarray:
         """A pass's result on the box's context, held back where it must be. The rest is what `restore` was given."""
-        if not self.codec.step(pass_):
+        if not (step := self.codec.step(pass_)):
             return restored
         bands, restored = as_index(pass_.bands), np.require(restored, requirements="W")
         valid = valid if valid is None or valid.shape[2] == 1 else valid[..., bands]
         stored = pixels[..., bands] if valid is None else np.where(valid, pixels[..., bands], 0)
         # A network that is not conditioned was trained by the user, for this imagery.
         run = partial(self._run, valid=None, pass_=pass_) if self.model.card.kind else None
-        Checks(self.codec, pass_, self._cells(box), self.needed(box), stored, valid, run).apply(
-            restored, self.context(box)
-        )
+        checks = Checks(self.codec, pass_, step, self._cells(box), self.needed(box), stored, valid, run)
+        checks.apply(restored, self.context(box))
         return restored
 
     def _run(self, pixels: np.ndarray, valid: np.ndarray | None, pass_: Pass) -> np.ndarray:

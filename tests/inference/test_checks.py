@@ -116,6 +116,13 @@ def test_chunks_of_a_checked_mosaic_agree(name, options, tmp_path):
     assert gap(small, large) <= 1 <= gap(large, read(mosaic))
 
 
+def test_twelve_bits_are_compressed_again_as_coarsely():
+    pixels = scene(64, 64, 1) * np.uint16(16)
+    codec = JPEG(10, "grey", bits=12).measure([pixels])
+    again = codec.compress_again(codec.passes(1, pixels.dtype)[0], pixels[None])[0]
+    assert again.dtype == pixels.dtype and 30 < (again - pixels.astype(float)).std() < 200
+
+
 def test_no_model_strays_far_from_what_the_file_stored():
     pixels = JPEG2000(psnr=40).degrade(scene(128, 128, 1))
     noise = np.random.default_rng(0).integers(0, 256, pixels.shape, "uint8")
