@@ -290,8 +290,10 @@ def test_a_dataset_has_no_image_skipped_and_no_labels_restored(ortho, expected, 
     dataset = xarray.Dataset({"image": image, "floats": image.astype("float32"), "labels": labels})
     with pytest.warns(UserWarning, match=r"labels\.tif was left as it is"):
         results = dataset.oto.restore().compute(), dataset.oto.restore(codec="jpeg:30").compute()
-    for result in results:
-        assert gap(result.floats.values, expected) < 1.5
+    # GDAL's chroma table differs from the standard one in its first step.
+    as_named = oto_tf.restore(read(ortho), "jpeg:30").transpose(2, 0, 1)
+    for result, wanted in zip(results, (expected, as_named), strict=True):
+        assert gap(result.floats.values, wanted) < 1.5
         np.testing.assert_array_equal(result.labels, labels)
     bands = rioxarray.open_rasterio(ortho, band_as_variable=True).assign(labels=labels)
     with pytest.raises(oto_tf.OtoError, match="variables="):
