@@ -36,6 +36,10 @@ class Document(str):
         return _document, (self.split("/")[2].partition("-")[0], self.text, self.label, self.parts)
 
 
+def is_document(name: str) -> bool:
+    return name.startswith("/vsimem/") and name.split("/")[2] in _known
+
+
 def _document(version: str, text: bytes, label: str, parts: tuple[str, ...]) -> Document:
     # The file's name is its digest, which is how `--resume` notices another list of files or another grid.
     digest = hashlib.sha256(text).hexdigest()[:32]

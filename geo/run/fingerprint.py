@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import filterfalse
 from typing import Any
 
 import rasterio
@@ -15,6 +16,7 @@ from oto_tf.weights import pretrained_names
 from ...geometry import Box
 from ..errors import SourceError
 from ..read.access import is_remote, is_virtual, open_bytes, settings
+from ..read.documents import is_document
 from ..read.files_behind import files_behind
 from ..read.gdal_hooks import http_headers
 from ..redaction import public_name
@@ -43,7 +45,7 @@ def source_versions(source: RestoredSource, footprint: Footprint) -> dict[str, A
     # The name may choose a part of a file, such as a table or some bands.
     name = (public_name(raster.name) if is_remote(raster.name) else raster.name).replace(folder, "")
     versions: dict[str, Any] = {"": [_digest(name), *raster.shape, raster.count, raster.dtype.name]}
-    for file in files:
+    for file in filterfalse(is_document, files):  # The name holds their digests.
         versions.setdefault(public_name(file).removeprefix(folder), []).append(file in unasked or _version(file))
     return versions
 

@@ -1,8 +1,9 @@
-"""PyTorch's DataLoader and modules. Each test has a process of its own, since Keras takes one backend a process."""
+"""PyTorch's DataLoader and modules. They run in one program of their own, as Keras takes one backend a process."""
 
 import os
 import subprocess
 import sys
+import textwrap
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -63,16 +64,9 @@ assert gap(oto_tf.restore(image, "jpeg:30"), restored) < 0.52
 """
 
 
-def run(code, folder, **settings):
-    (folder / "program.py").write_text(code)
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), **settings}
-    result = subprocess.run([sys.executable, "program.py"], cwd=folder, env=environment, capture_output=True, text=True)
+def test_chips_load_in_forked_and_spawned_workers_and_the_layer_is_a_module(tmp_path):
+    (tmp_path / "run.py").write_text(LOADER + textwrap.indent(MODULE, "    "))
+    settings = {"PYTHONPATH": str(Path(__file__).parents[1]), "KERAS_BACKEND": "torch", "CUDA_VISIBLE_DEVICES": "-1"}
+    command = [sys.executable, "run.py"]
+    result = subprocess.run(command, cwd=tmp_path, env=os.environ | settings, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-
-
-def test_chips_load_in_forked_and_spawned_workers(tmp_path):
-    run(LOADER, tmp_path)
-
-
-def test_the_layer_is_a_module_and_the_backend_restores(tmp_path):
-    run(MODULE, tmp_path, KERAS_BACKEND="torch", OTO_ENGINE="onnx", CUDA_VISIBLE_DEVICES="-1")
