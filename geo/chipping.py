@@ -108,7 +108,7 @@ def chips(
         aoi: A vector file or GeoDataFrame. The grid covers its polygons alone.
         features: A vector file or GeoDataFrame, in any CRS, for one chip centred on each feature in place of a grid.
             Features that are not on the raster are left out, with a warning.
-        model: "fast", "best", a .keras file, a Keras model, or the grpc:// address of a served one.
+        model: "tiny", "fast", "best", a .keras file, a Keras model, or the grpc:// address of a served one.
         codec: How the source was compressed, if detection should be overridden.
         crs: A CRS to warp to after restoring, as in `geo.restore`.
         resolution: The size of a pixel, as in `geo.restore`.

@@ -98,7 +98,7 @@ def restore(
     Args:
         source: A path or URL that GDAL can read. A list, a folder, STAC items or a table of paths is a mosaic.
         destination: The file to write, or a store if it ends in .zarr. It appears only when it is whole.
-        model: "fast", "best", a .keras file, a Keras model, or the grpc:// address of a served one.
+        model: "tiny", "fast", "best", a .keras file, a Keras model, or the grpc:// address of a served one.
         codec: How the source was compressed, if detection should be overridden: a codec value or a SPEC.
         aoi: A vector file or GeoDataFrame in any CRS. The result is cropped to it and masked outside it.
         mosaic: Whether several files make one result. If False, they are refused.

@@ -32,7 +32,7 @@ class ArrayAccessor:
         any mask. The file then gives the codec, and the pixels around the window. Other values are refused.
 
         Args:
-            model: "fast", "best", a .keras file, a Keras model, or the grpc:// address of a served one.
+            model: "tiny", "fast", "best", a .keras file, a Keras model, or the grpc:// address of a served one.
             codec: How the array's own values were compressed: a codec value or a SPEC. No file is needed then.
             source: The file that the array came from, where xarray has dropped `encoding["source"]`.
             chunk: The side of a chunk in pixels. It changes memory and speed, not the result.

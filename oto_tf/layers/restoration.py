@@ -36,7 +36,7 @@ class Restore(keras.layers.Layer):
 
     Args:
         codec: How every image was compressed: a value from `oto_tf.codecs`, or a SPEC such as "jpeg:30".
-        model: "fast", "best", a .keras file, or a model from `oto_tf.load` or `oto_tf.OTO`, which is copied.
+        model: "tiny", "fast", "best", a .keras file, or a model from `oto_tf.load` or `oto_tf.OTO`, which is copied.
         samples: Some decoded images like those to come. JPEG 2000 and data of more than 8 bits are measured on them,
             and JPEG's block grid is looked for in them.
 
