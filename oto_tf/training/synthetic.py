@@ -84,7 +84,7 @@ def unlike_bands(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def _phases(side: int, rng: np.random.Generator, shortest: int, longest: int) -> list[np.ndarray]:
     """Each pixel's place across parallel rows, in periods; sometimes also along them."""
     rows, columns = np.indices((side, side))
-    period = rng.choice((log_uniform(rng, shortest, longest), rng.integers(shortest, longest)))
+    period = log_uniform(rng, shortest, longest) if rng.random() < 0.5 else int(rng.integers(shortest, longest))
     turn = rng.choice((0, rng.uniform(0, np.pi), rng.uniform(0, np.pi)))
     turns = (turn, turn + np.pi / 2)[: 1 + (rng.random() < 0.3)]
     return [(rows * np.sin(each) + columns * np.cos(each)) / period + rng.random() for each in turns]
