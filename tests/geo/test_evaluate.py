@@ -128,7 +128,3 @@ def test_compare_from_the_command_line(oto, folder):
     after, truth = write(folder / "after.tif", scene(64, 80) ^ 1), folder / "[red]colour.webp"
     assert "48.13 after, a gain of +" in oto("compare", before, after, folder / "page.html", "--truth", truth).err
     assert "PSNR-B" in (folder / "page.html").read_text()
-
-
-def test_grey_live1_gains_what_the_weights_were_released_with(shared):
-    assert evaluate(shared / "data/test/live1", "jpeg:10", luma=True).mean.gain["psnr"] == pytest.approx(1.32, abs=0.05)

@@ -18,6 +18,7 @@ class OnnxEngine:
 
     def __init__(self, graphs: Graphs) -> None:
         self.graphs = graphs
+        onnx_runtime()  # Here, and not in two threads at once, as its allocator is registered only once.
         self._stages = cache(self._session)
         self._networks = lru_cache(_CONDITIONS_KEPT)(self._session)
 

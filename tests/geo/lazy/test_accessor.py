@@ -338,7 +338,9 @@ def test_each_tile_of_a_mosaic_gets_its_own_tables_and_never_stale_ones(tmp_path
         for left, quality in ((0, 20), (77, 70))
     ]
     path = vrt(tmp_path / "mosaic.vrt", (64, 154), tiles, bands=1)
-    wanted = np.dstack([restored_file(tmp_path / f"{left}.tif") for left in (0, 77)])
+    wanted, alone = restored_file(path), np.dstack([restored_file(tmp_path / f"{left}.tif") for left in (0, 77)])
+    # Near the join, each tile has the other as context.
+    assert gap(*(np.delete(pixels, np.s_[40:117], axis=2) for pixels in (wanted, alone))) <= 1
     assert gap(geo.open(path).oto.restore().values, wanted) <= 1
     assert gap(geo.open(path)[..., 50:99].oto.restore(chunk=32).values, wanted[..., 50:99]) <= 1
     lazy = geo.open(path).oto.restore()

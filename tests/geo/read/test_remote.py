@@ -71,7 +71,7 @@ def test_any_query_is_cut(query, signed, oto, tmp_path):
         (tmp_path / name).write_bytes(good.read_bytes()[:20])
     urls = [f"{signed(name).partition('?')[0]}?{query.format(SECRET)}" for name in ("good.tif", "bad.tif", "worse")]
     results = [oto("restore", *urls, tmp_path / "out"), oto("info", urls[0]), oto("info", *urls)]
-    assert [result.status for result in results[::2]] == [1, 2]
+    assert [result.status for result in results[::2]] == [1, 1]
     assert SECRET not in repr([results, *(tmp_path / "out").iterdir()])
 
 

@@ -151,8 +151,7 @@ def test_each_tile_of_any_mosaic_is_restored_as_in_a_plain_vrt(wrap, tiles, alon
 
 
 def test_a_tile_index_opens_only_the_tiles_that_are_needed(tiles, alone, tmp_path):
-    mosaic = gti(tiles)
-    tiles[1].unlink()
+    mosaic = index(tmp_path / "a.gti.gpkg", [*tiles, "absent.tif"], (0, WIDTH, 400))
     result = geo.restore(mosaic, tmp_path / "out.tif", aoi=area([(0, 0), (3, 0), (3, 40), (0, 40)]))
     assert gap(read(result.destination), alone[1][:40, :3]) <= 1
 

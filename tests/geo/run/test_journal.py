@@ -102,6 +102,10 @@ def test_two_runs_do_not_share_a_destination(oto, source, tmp_path):
         assert folder.exists()
 
 
+def chunks_in(log):
+    return sum(line[:1].isdigit() and line.endswith(".") for line in log.read_text().splitlines())
+
+
 def test_ctrl_c_then_kill_then_resume(tmp_path):
     source, out = write(tmp_path / "in.tif", scene(1024, 1024), **YCBCR), tmp_path / "out.tif"
     log, done = journal.folder_for(out) / "journal", 0
@@ -110,10 +114,10 @@ def test_ctrl_c_then_kill_then_resume(tmp_path):
         command = [*OTO, "restore", source, out, "--chunk", "48", "--resume"]
         heeds_ctrl_c = "signal.signal(signal.SIGINT, signal.default_int_handler)"
         process = subprocess.Popen(with_setup(heeds_ctrl_c, command), stderr=subprocess.PIPE, text=True, env=plain)
-        while process.poll() is None and not (log.exists() and log.read_text().count(".") > done + 3):
+        while process.poll() is None and not (log.exists() and chunks_in(log) > done + 3):
             time.sleep(0.005)
         process.send_signal(stop)
-        said, done = process.communicate()[1], log.read_text().count(".")
+        said, done = process.communicate()[1], chunks_in(log)
         assert not out.exists()
         if stop == signal.SIGINT:
             assert process.returncode == 130 and said.startswith("Interrupted.") and len(said.splitlines()) == 1
