@@ -11,7 +11,8 @@ SAMPLES_ACROSS = 4
 
 
 def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
+    # It also takes tensors, and ONNX divides negative integers towards zero.
+    return (value + multiple - 1) // multiple * multiple
 
 
 class Box(NamedTuple):

@@ -61,13 +61,13 @@ def test_the_cost_counts_every_kernel(name):
     model, total = Network(design), 0
     for layer in model.layers:
         digits = [int(character) for character in layer.name.partition("_")[0] if character.isdigit()]
-        scale = digits[0] + layer.name.startswith("up") if digits and design.scales else 0
+        scale = digits[0] + layer.name.startswith(("up", "widen")) if digits and design.scales else 0
         total += sum(np.prod(conv.kernel.shape) for conv in convolutions(layer)) / (design.cell * 2**scale) ** 2
     assert design.multiply_adds == round(total)
 
 
 def test_published_costs_and_halos():
-    assert [(round(d.multiply_adds, -3), d.halo) for d in PRESETS.values()] == [(28_000, 32), (551_000, 64)]
+    assert [(round(d.multiply_adds, -3), d.halo) for d in PRESETS.values()] == [(7000, 28), (28_000, 32), (551_000, 64)]
     assert round(oto_tf.ARCNN().card.multiply_adds, -3) == 106_000
 
 

@@ -6,7 +6,7 @@ from runs import fails, restored
 from scenes import YCBCR, gap, read, scene, write
 
 import oto_tf
-from oto_tf.codecs import JPEG
+from oto_tf.geo.run.job import prepare
 from oto_tf.inference import models
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -58,7 +58,8 @@ def test_bad_sources_and_destinations(oto, source, tmp_path):
 )
 def test_any_chunk_size_gives_the_whole_image_result(shape, chunks, tmp_path):
     source = write(tmp_path / "in.tif", scene(*shape), **YCBCR)
-    (only_pass,) = JPEG(75).passes(3, np.dtype("uint8"))
+    (decision,) = prepare(source).decisions.values()
+    (only_pass,) = decision.codec.passes(3, np.dtype("uint8"))
     padded = np.pad(read(source), [(0, -side % 8) for side in shape] + [(0, 0)], "edge")
     whole = models.resolve("jpeg-fast").engine().run(padded[None], only_pass.parameters)[0, : shape[0], : shape[1]]
     for chunk in chunks:

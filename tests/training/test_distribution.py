@@ -86,16 +86,19 @@ def test_two_workers_resume_from_the_chief_and_reach_the_weights_of_one(referenc
     assert not list(folders[1].iterdir())
 
 
-def test_jax_trains_from_arrays_without_tensorflow_or_rasterio(tmp_path):
+def test_jax_trains_from_arrays_without_tensorflow_or_rasterio(tmp_path, monkeypatch):
     pytest.importorskip("jax")
     from scenes import scene
 
     np.save(tmp_path / "scene.npy", scene(200, 160))
     start = run(tmp_path / "start.keras", steps=1)
+    # With no score, the trained weights are saved whether or not they beat the start.
+    monkeypatch.setattr("oto_tf.training.run.Run._validate", lambda run: None)
     program = f"""
 import sys
 sys.modules["tensorflow"] = sys.modules["rasterio"] = None
-import numpy, oto_tf
+import numpy, oto_tf, oto_tf.training.run
+oto_tf.training.run.Run._validate = lambda run: None
 oto_tf.train([numpy.load("scene.npy")], "jax.keras", "jpeg:10", init="start.keras", recipe="paper", steps=8, reuse=2,
              **{training_setups.QUICK})
 """

@@ -21,7 +21,8 @@ def test_whole_rows_are_read_from_the_top_down_into_a_cache_that_holds_them(name
     source, tops, original = write(tmp_path / name, scene(96, 4200, 1), **profile), [], Raster.read
     monkeypatch.setattr(Raster, "read", lambda raster, box: tops.append(box.bottom) or original(raster, box))
     restored(source, chunk=32, workers=1)
-    assert tops == sorted(tops) and len(tops) > 300
+    # The first two are the windows in which an earlier JPEG is looked for.
+    assert tops[2:] == sorted(tops[2:]) and len(tops) > 300
     assert replace(Raster.open(source), shape=(9, 10**5), block_shape=(1, 10**5)).cache_for(256) >= 640 * 10**5
 
 
