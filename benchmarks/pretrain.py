@@ -25,10 +25,6 @@ STAGES: dict[str, list[dict[str, Any]]] = {
         _PIXELS | {"steps": 18_000, "rate": 0.0025, "reuse": 12, "seed": 1},
         _FEATURES | {"steps": 5000, "rate": 0.0005, "reuse": 8, "seed": 2},
     ],
-    "jpeg2000-fast": [
-        _PIXELS | {"init": "fast", "steps": 4500, "rate": 0.0007, "seed": 3},
-        _FEATURES | {"downstream_weight": 0.4, "steps": 4500, "rate": 0.0003, "seed": 4},
-    ],
     "jpeg2000-tiny": [
         _PIXELS | {"init": "jpeg-tiny", "int8": False, "steps": 9000, "rate": 0.0015, "reuse": 24, "seed": 3},
         _FEATURES | {"downstream_weight": 0.4, "steps": 4500, "rate": 0.0005, "seed": 4},

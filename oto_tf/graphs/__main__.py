@@ -1,4 +1,4 @@
-"""`make graphs`: writes the int8 graphs that ship beside the pretrained models."""
+"""`make graphs`: writes the graphs that ship beside the pretrained models."""
 
 from ..weights import graphs_of, locate, pretrained_names
 from .archive import pack

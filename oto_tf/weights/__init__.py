@@ -27,5 +27,5 @@ def locate(model: str | os.PathLike[str], *others: str) -> Path:
 
 
 def graphs_of(name: str) -> Path:
-    """The file of a pretrained model's int8 graphs, which `make graphs` writes."""
+    """The file of a pretrained model's graphs, in int8 if it was tuned for that, which `make graphs` writes."""
     return _WEIGHTS / f"{name}.onnx.zip"

@@ -163,12 +163,10 @@ def test_a_collar_does_not_change_the_scaling():
 )
 def test_files_are_restored(clean, options, oto, tmp_path):
     source = write(tmp_path / "in.jp2", clean, **JP2, **options)
-    # `fast` gives up about 0.1 dB for its features, which is most of the gain on the noisy sample's deep forms.
-    for model, least in {"best": 0.1, "fast": 0.1 if clean.itemsize == 1 else 0.01}.items():
-        assert oto("restore", source, tmp_path / f"{model}.tif", "--model", model).status == 0
-        restored = read(tmp_path / f"{model}.tif")
-        assert restored.dtype == clean.dtype and restored.max() < 2 ** options.get("nbits", 16)
-        assert gain(clean, read(source), restored) > least
+    assert oto("restore", source, tmp_path / "out.tif").status == 0
+    restored = read(tmp_path / "out.tif")
+    assert restored.dtype == clean.dtype and restored.max() < 2 ** options.get("nbits", 16)
+    assert gain(clean, read(source), restored) > 0.1
 
 
 @pytest.mark.parametrize(("options", "reason"), [({"reversible": True}, "lossless"), ({}, "too fine")])
@@ -205,7 +203,7 @@ def test_a_collar_stays_flat():
     assert np.ptp(decoded[:, :64]) == 0 and gap(restored[:, :64], decoded[:, :64]) == 0 < gap(restored, decoded)
 
 
-@pytest.mark.parametrize(("percent", "least"), [(10, 0.9), (5, 1.0)])
+@pytest.mark.parametrize(("percent", "least"), [(10, 1.0), (5, 1.2)])
 def test_gain_on_the_aerial_test_set(percent, least, shared, tmp_path):
     gains = []
     for path in sorted((shared / "data/test/aerial").glob("*.tif")):

@@ -24,7 +24,7 @@ def test_the_estimates_are_near_what_restoring_gives(name, options, tmp_path):
     geo.restore(source, tmp_path / "out.tif")
     low, high = result.gain_range
     assert low < gain(clean, read(source), read(tmp_path / "out.tif")) < high < low + 1.5
-    assert low < result.estimated_gain < high and result.estimated_gain > 0.05
+    assert low < result.estimated_gain < high and result.estimated_gain > 0.1
     assert result.output_bytes == pytest.approx((tmp_path / "out.tif").stat().st_size, rel=0.3)
     assert (result.pixels, result.windows) == (256 * 520, 2)
     assert {"fast", "best"} <= result.seconds.keys()

@@ -16,6 +16,7 @@ from oto_tf.restorers.base import Given
 from oto_tf.weights import graphs_of, pretrained_names
 
 SPECS = {"jpeg": "jpeg:30", "jpeg2000": "jpeg2000:20", "spiht": "spiht:16"}
+TUNED = [name for name in pretrained_names() if models.resolve(name).card.provenance.get("int8")]
 
 
 def degraded(model, bands):
@@ -44,7 +45,7 @@ def test_the_stages_around_the_network_equal_the_keras_restorer(name):
             assert result.dtype == dtype and gap(result, expected) < (0.501 if dtype == "uint8" else 0.001)
 
 
-@pytest.mark.parametrize("name", pretrained_names())
+@pytest.mark.parametrize("name", TUNED)
 def test_the_network_has_the_shipped_weights_and_cannot_saturate_without_vnni(name):
     model = oto_tf.load(name)
     graphs = (
@@ -59,7 +60,15 @@ def test_the_network_has_the_shipped_weights_and_cannot_saturate_without_vnni(na
     assert 2 * 255 * np.abs(shipped.astype(int)).max() < 2**15
 
 
-@pytest.mark.parametrize("name", pretrained_names())
+@pytest.mark.parametrize("name", sorted(set(pretrained_names()) - set(TUNED)))
+def test_a_model_in_float_equals_the_keras_restorer(name):
+    model = oto_tf.load(name)
+    _, pixels, parameters = degraded(model, model.card.bands)
+    exact = model({"pixels": pixels} | {key: value[None] for key, value in parameters.items()})
+    assert gap(models.resolve(name).engine().run(pixels, parameters), np.asarray(exact)) < 0.01
+
+
+@pytest.mark.parametrize("name", TUNED)
 def test_int8_is_what_training_simulated_and_gains_what_float_does(name):
     model = oto_tf.load(name)
     clean, pixels, parameters = degraded(model, model.card.bands)
