@@ -6,8 +6,8 @@ from typing import Any
 from .messages import printable
 from .options import Aoi, CodecOverride, Crs, Json, Model, Resampling, Resolution, Sources
 
-# Multiply-adds a second that one recent core sustains file to file, in float32 and with native bfloat16.
-_CORE_SPEEDS = 6e10, 1.3e11
+# Multiply-adds a second that one recent core sustains file to file, in float32 and in int8.
+_CORE_SPEEDS = 5e10, 1.3e11
 _LISTED_GROUPS = 12
 
 
