@@ -39,7 +39,7 @@ class Simulation(Dataflow):
         return self.saturate(Map(self.round(total), out))
 
     def pool(self, x: Map) -> Map:
-        return x._replace(values=ops.max_pool(x.values, 2, data_format="channels_last"))
+        return x._replace(values=ops.max_pool(x.values, 2, 2, data_format="channels_last"))
 
     def spread(self, x: Map) -> Map:
         return x._replace(values=depth_to_space(x.values, 2))
