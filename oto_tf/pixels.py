@@ -24,3 +24,8 @@ def as_image(pixels: Any) -> np.ndarray:
             f"Received: shape={image.shape}"
         )
     return image
+
+
+def is_one_image(images: Any) -> bool:
+    """Whether something given as several images is one, whose rows are not images."""
+    return isinstance(images, np.ndarray) and (images.ndim == 2 or (images.ndim == 3 and images.shape[2] <= 16))

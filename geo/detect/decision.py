@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 
 from rasterio.enums import ColorInterp
 
-from oto_tf.codecs import JPEG, Codec, Unknown
+from oto_tf.codecs import JPEG, Codec
 from oto_tf.codecs.jpeg_forensics import find_jpegs
 from oto_tf.errors import ContradictedCodecError, DecodedValueError
 from oto_tf.geometry import Box, Point
@@ -140,7 +140,7 @@ def _find_codec(
     if given is not None:
         return Detection(given, header.origin if type(header.codec) is type(given) else (0, 0)), "given"
     trained = None if restored_before or isinstance(model, str) else model.card.trained_codec
-    if header.codec or (header.reason and not (header.is_other_codec and trained == Unknown())):
+    if header.codec or (header.reason and not (header.is_other_codec and trained is not None and not trained.known)):
         return header, "header"
     if trained and not trained.detectable:
         return Detection(trained), "model"

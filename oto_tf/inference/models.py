@@ -108,9 +108,10 @@ def _pretrained(name: str) -> LocalModel:
 def _int8_only_as_tuned(model: LocalModel) -> LocalModel:
     """A user's model, which runs in float32 if its weights were changed after their tuning for int8."""
     card = model.card
-    if not card.provenance.get("int8") or (digest := weights_digest(model.read())) == card.provenance.get(
-        "int8_weights"
-    ):
+    if not card.provenance.get("int8"):
+        return model
+    digest = weights_digest(model.read())
+    if digest == card.provenance.get("int8_weights"):
         return model
     if card.name in pretrained_names() and digest == weights_digest(locate(card.name).read_bytes()):
         return model

@@ -18,7 +18,7 @@ from ..errors import ArgumentError
 from ..geometry import Box, Point
 from ..inference.models import LocalModel, ModelLike, choose
 from ..inference.prepare import ImageInfo, prepare
-from ..pixels import as_image
+from ..pixels import as_image, is_one_image
 from ..saving import restorer_from_bytes
 from .refusal import refuse_if
 
@@ -172,8 +172,8 @@ def _prepare(codec: Codec, model: LocalModel, images: list[np.ndarray], bands: i
 
 
 def _sample_images(samples: Iterable[Any] | None, codec: Codec) -> list[np.ndarray]:
-    if isinstance(samples, np.ndarray) and (samples.ndim == 2 or (samples.ndim == 3 and samples.shape[2] <= 16)):
-        samples = [samples]  # One image, whose rows are not images.
+    if is_one_image(samples):
+        samples = [samples]
     images = list(map(as_image, itertools.islice(() if samples is None else samples, _MAX_MEASURED_WINDOWS)))
     if not images and codec.needs_calibration and not codec.is_measured:
         raise ArgumentError(f"The loss of {codec.kind} is measured on pixels. Give samples=, some decoded images.")

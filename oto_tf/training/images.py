@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import ArgumentError
 from ..geometry import Box
+from ..pixels import is_one_image
 
 HELD_OUT = 0.05
 _FILES_TO_SPLIT_BY_FILE = 8
@@ -59,7 +60,7 @@ def as_images(data: Iterable[Any]) -> list[Image]:
     """Reads the `data` argument of `train`."""
     if isinstance(data, str) or not isinstance(data, Iterable):
         raise ArgumentError(f"Training data is a list of arrays; oto_tf.geo.train reads files. Received: {data!r}")
-    if isinstance(data, np.ndarray) and (data.ndim == 2 or (data.ndim == 3 and data.shape[2] <= 16)):
+    if is_one_image(data):
         data = [data]
     images = [item if isinstance(item, Image) else ArrayImage(item, f"image {i}") for i, item in enumerate(data)]
     if not images:
