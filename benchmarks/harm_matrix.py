@@ -22,7 +22,7 @@ from rasterio.errors import NotGeoreferencedWarning
 
 from oto_tf.codecs import JPEG, SPIHT, Codec
 from oto_tf.geo.cli import run
-from oto_tf.geo.read.folders import find_rasters
+from oto_tf.geo.read.sources.folders import find_rasters
 
 TOLERANCE = -0.1
 SATELLITE_SIDE = 384

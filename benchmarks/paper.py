@@ -12,7 +12,7 @@ from PIL import Image
 from oto_tf.codecs import JPEG
 from oto_tf.features import feature_maps, high_frequency_share
 from oto_tf.geo.evaluate import evaluate
-from oto_tf.geo.read.folders import find_rasters
+from oto_tf.geo.read.sources.folders import find_rasters
 from oto_tf.saving import load
 
 QUALITIES = (10, 20, 30, 40)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from oto_tf import codecs
 from oto_tf.backend import start_keras
-from oto_tf.geo.read.training_files import clean_images
+from oto_tf.geo.read.sources.training_files import clean_images
 from oto_tf.training import Settings
 from oto_tf.training.records import Records
 

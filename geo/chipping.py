@@ -25,12 +25,12 @@ from oto_tf.inference.restoration import threads_for
 from .errors import AreaError
 from .limits import MAX_CHUNK
 from .read.area import Area
-from .read.joining import joined
-from .read.listing import Sources
+from .read.mosaics.warping import Resolution, warped
 from .read.random_access import with_random_access
 from .read.raster import Raster
+from .read.sources.joining import joined
+from .read.sources.listing import Sources
 from .read.vectors import frame_of, in_pixels, read_features
-from .read.warping import Resolution, warped
 from .run.reading import read_restored, read_stored, side_for
 from .run.source import RestoredSource
 

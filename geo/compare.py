@@ -10,7 +10,7 @@ from oto_tf.metrics.arrays import WINDOW, Scorer, Window, psnr
 from .detect.earlier_loss import warn_unless_clean
 from .pages.page import check_page, write_page
 from .pages.pictures import CROP, CROPS, Crop, block_sums, display_range, picture, shown_bands
-from .read.aligned import Source, View, open_views
+from .read.sources.aligned import Source, View, open_views
 from .redaction import redact
 from .scores import TITLES, Change
 

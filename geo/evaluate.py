@@ -17,8 +17,8 @@ from oto_tf.inference.arrays import restore
 from oto_tf.inference.models import Model, ModelLike, choose
 
 from .detect.earlier_loss import warn_unless_clean
-from .read.aligned import Source, View, open_views
-from .read.folders import find_rasters, name_within
+from .read.sources.aligned import Source, View, open_views
+from .read.sources.folders import find_rasters, name_within
 from .scores import Change
 
 _CHUNK = 2048  # A larger image is coded in chunks. It is a multiple of the scorer's window and of every block size.

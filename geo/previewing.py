@@ -18,7 +18,7 @@ from oto_tf.inference.restoration import threads_for
 from .pages.page import check_page, write_page
 from .pages.pictures import CROP, CROPS, Crop, block_sums
 from .read import handles
-from .read.listing import Sources
+from .read.sources.listing import Sources
 from .redaction import public_name
 from .run import forecast
 from .run.sampling import Sample, Window, sample

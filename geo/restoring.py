@@ -19,10 +19,10 @@ from oto_tf.inference.models import Model, ModelLike
 from .errors import DestinationError, SourceError
 from .read import handles
 from .read.access import GDAL_ERRORS, cause_of, gdal_name, is_virtual
-from .read.files_behind import files_behind, files_named
-from .read.joining import joined
-from .read.listing import Sources
-from .read.warping import Resolution, warped
+from .read.mosaics.warping import Resolution, warped
+from .read.sources.files_behind import files_behind, files_named
+from .read.sources.joining import joined
+from .read.sources.listing import Sources
 from .run import chunking, journal
 from .run.fingerprint import fingerprint, origin_tags, source_versions
 from .run.job import Job, prepare

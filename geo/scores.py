@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from oto_tf.metrics import Scorer
 
-from .read.aligned import Source, open_views
+from .read.sources.aligned import Source, open_views
 
 TITLES = {"psnr": "PSNR", "ssim": "SSIM", "psnr_b": "PSNR-B"}
 

@@ -13,8 +13,8 @@ from oto_tf.errors import ArgumentError
 
 from .detect.earlier_loss import earlier_loss
 from .read import handles
-from .read.mosaic import find_regions
-from .read.training_files import CLEAN, DEGRADED, FileImage, clean_images, holds_pairs, paired_images
+from .read.mosaics.finding import find_regions
+from .read.sources.training_files import CLEAN, DEGRADED, FileImage, clean_images, holds_pairs, paired_images
 
 if TYPE_CHECKING:
     from oto_tf.restorers import Restorer

@@ -14,9 +14,9 @@ from oto_tf.codecs import Codec, parse
 from oto_tf.errors import OtoError
 from oto_tf.inference.models import ModelLike, resolve
 
-from .read.joining import joined
-from .read.listing import Sources
-from .read.warping import Resolution, warped
+from .read.mosaics.warping import Resolution, warped
+from .read.sources.joining import joined
+from .read.sources.listing import Sources
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from ..detect.decision import MODEL_TAG
 from ..detect.headers import detect
 from ..errors import DestinationError, FileError, SourceError
 from ..read.access import open_raster
-from ..read.files_behind import files_behind
-from ..read.folders import find_rasters
+from ..read.sources.files_behind import files_behind
+from ..read.sources.folders import find_rasters
 from ..redaction import public_name
 from ..run.fingerprint import SOURCE_TAG
 from ..write.destination import check_not_a_source, first_replaced

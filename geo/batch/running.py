@@ -12,8 +12,8 @@ from oto_tf.inference.restoration import chunk_side, chunk_threads
 
 from .. import restoring
 from ..errors import DestinationError
+from ..read.mosaics.warping import warped
 from ..read.raster import Raster
-from ..read.warping import warped
 from ..run.scheduling import default_threads
 from .finished import why_not_finished
 from .pairing import check_not_an_original

@@ -27,8 +27,8 @@ def info(
     """
     from dataclasses import asdict
 
-    from ..read.joining import joined
-    from ..read.warping import warped
+    from ..read.mosaics.warping import warped
+    from ..read.sources.joining import joined
     from ..run.chunking import cells_with_data, plan_for
     from ..run.job import prepare
     from ..run.summary import engines_of, multiply_adds, note_on, outcomes_of, summarise

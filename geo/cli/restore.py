@@ -40,7 +40,7 @@ def restore(
 
     from .. import restoring
     from ..batch.pairing import check_not_a_file_name, check_not_an_original
-    from ..read.joining import joined
+    from ..read.sources.joining import joined
     from ..write.output import format_of
 
     if "" in (*sources, destination):

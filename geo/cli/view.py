@@ -21,8 +21,8 @@ def view(
 
     QGIS, gdalwarp and any other GDAL reader open it as a GeoTIFF, until Ctrl-C.
     """
-    from ..read.joining import joined
-    from ..read.warping import warped
+    from ..read.mosaics.warping import warped
+    from ..read.sources.joining import joined
     from ..run.source import RestoredSource
     from ..views.server import Server
 

@@ -19,9 +19,10 @@ from rasterio.io import DatasetReader
 
 from ...geometry import Box, Point
 from ..errors import SourceError
-from ..read import gdal_hooks
 from ..read.access import is_remote, is_virtual, likely_faults, open_bytes, stored_file
 from ..read.failures import faults_raised
+from ..read.hooks.datasets import virtual_database
+from ..read.hooks.reports import GDAL_ERRORS
 from . import jpeg_header, nitf
 from .jpeg_header import JpegHeader, JpegHeaderError
 
@@ -297,7 +298,7 @@ def _tile_matrix(dataset: DatasetReader, select: Select) -> list[Any]:
 def _database(name: str) -> Iterator[Select]:
     try:
         if is_virtual(name):
-            with gdal_hooks.virtual_database(name) as query:
+            with virtual_database(name) as query:
 
                 def select(columns: str, rest: str) -> list[list[Any]]:
                     with faults_raised(is_remote(name)):
@@ -307,5 +308,5 @@ def _database(name: str) -> Iterator[Select]:
         else:
             with closing(sqlite3.connect(f"{Path(name).resolve().as_uri()}?mode=ro", uri=True)) as database:
                 yield lambda columns, rest: database.execute(f"SELECT {columns} {rest}").fetchall()
-    except (sqlite3.Error, *gdal_hooks.GDAL_ERRORS) as error:
+    except (sqlite3.Error, *GDAL_ERRORS) as error:
         raise SourceError(f"The tiles of {name} cannot be listed; it may be {likely_faults(name)} ({error})") from None

@@ -11,12 +11,12 @@ from dask.base import tokenize
 from oto_tf.geometry import Box
 
 from ..read import handles
-from ..read.joining import joined
-from ..read.labels import label
-from ..read.listing import Sources
+from ..read.metadata.labels import label
+from ..read.mosaics.warping import Resolution, warped
 from ..read.random_access import with_random_access
 from ..read.raster import SWATH, Raster, stamp_of
-from ..read.warping import Resolution, warped
+from ..read.sources.joining import joined
+from ..read.sources.listing import Sources
 from ..run.plan import Plan
 from ..run.reading import read_restored, read_stored
 from ..run.source import RestoredSource

@@ -15,8 +15,8 @@ from oto_tf.geometry import Box
 from oto_tf.inference.models import Model, ModelLike, resolve
 
 from ..errors import SourceError
-from ..read.gdal_hooks import is_plain_rioxarray_read
-from ..read.mosaic import find_regions
+from ..read.hooks.wrappers import is_plain_rioxarray_read
+from ..read.mosaics.finding import find_regions
 from ..read.random_access import with_random_access
 from ..read.raster import SWATH, Raster
 from ..run.plan import Plan

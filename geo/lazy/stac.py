@@ -15,7 +15,7 @@ from oto_tf.inference.models import Model, ModelLike, resolve
 
 from ..errors import SourceError
 from ..read.access import gdal_name, settings
-from ..read.computed_files import computed_file
+from ..read.hooks.computed_files import computed_file
 from ..read.random_access import with_random_access
 from ..read.raster import stamp_of
 from ..run import workers

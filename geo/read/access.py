@@ -18,9 +18,11 @@ from oto_tf.errors import ArgumentError
 
 from ..errors import FileError, NotARasterError, SourceError
 from ..redaction import public_name, remember
-from . import gdal_hooks
 from .failures import GDAL_RETRIES, faults_raised, lost_metadata_raised, retried
-from .gdal_hooks import GDAL_ERRORS
+from .hooks.datasets import open_dataset
+from .hooks.library import thread_options
+from .hooks.reports import GDAL_ERRORS, secret_seen, secrets_hidden
+from .hooks.vsi import VirtualFile, forget_download, vsi_name
 
 _SETTINGS = {
     # A progressive .jpg can only be decoded whole.
@@ -46,12 +48,12 @@ def gdal_name(source: object) -> str:
         raise ArgumentError(f"A source is one path or URL. Received: {type(source).__name__}")
     name = os.fspath(source)
     if remember(name):
-        gdal_hooks.secret_seen.set()
+        secret_seen.set()
     check_name(name)
     if os.path.lexists(name):
         return os.path.abspath(name)  # noqa: PTH100 - sidecars lie beside a link, not beside its target
     try:
-        return gdal_hooks.vsi_name(name) if "://" in name else name
+        return vsi_name(name) if "://" in name else name
     except ValueError as error:
         raise SourceError(f"{name} is not a valid URL ({error}).") from None
 
@@ -109,7 +111,7 @@ def settings(*, one_thread: bool = False, **more: str) -> Iterator[None]:
     wanted = {key: value for key, value in (_SETTINGS | more).items() if get_gdal_config(key, normalize=False) is None}
     if one_thread or forked.is_set():
         wanted["GDAL_NUM_THREADS"] = "1"
-    with gdal_hooks.secrets_hidden(), gdal_hooks.thread_options(wanted):
+    with secrets_hidden(), thread_options(wanted):
         yield
 
 
@@ -138,7 +140,7 @@ def open_raster(source: str | os.PathLike[str], options: Mapping[str, str] | Non
             _fetch_sidecar(name + suffix)
     except SourceError:
         _open(source, name, options).close()  # If the raster itself is out of reach, that is the clearer error.
-        gdal_hooks.forget_download(name)  # That covers the names which start with this one.
+        forget_download(name)  # That covers the names which start with this one.
         raise
     dataset = _open(source, name, options)
     if dataset.transform.is_identity and any(_fetch_sidecar(file, afresh=True) for file in world_files(name)):
@@ -155,7 +157,7 @@ def _open(source: str | os.PathLike[str], name: str, options: Mapping[str, str] 
             no_georeferencing_warning(),
             lost_metadata_raised(name),
         ):
-            return gdal_hooks.open_dataset(name, **options or {})
+            return open_dataset(name, **options or {})
     except GDAL_ERRORS as error:
         cause = cause_of(error)
     if not is_virtual(name) and "No such file" in cause:
@@ -173,7 +175,7 @@ def open_bytes(source: str | os.PathLike[str]) -> BinaryIO:
     if not is_virtual(name):
         return Path(name).open("rb")
     with settings():
-        return io.BufferedReader(gdal_hooks.VirtualFile(name))
+        return io.BufferedReader(VirtualFile(name))
 
 
 def world_files(name: str) -> list[str]:
@@ -195,11 +197,11 @@ def _has_remote_sidecars(name: str) -> bool:
 
 def _fetch_sidecar(name: str, afresh: bool = False) -> bytes | None:
     if afresh:
-        gdal_hooks.forget_download(name)
+        forget_download(name)
     try:
         with settings(), faults_raised(is_remote(name)), suppress(SourceError, OSError), open_bytes(name) as file:
             return file.read(_LONGEST_SIDECAR)
     except RasterioIOError as error:
-        gdal_hooks.forget_download(name)
+        forget_download(name)
         raise SourceError(f"The sidecar {name} is out of reach, and may exist ({error}).") from None
     return None

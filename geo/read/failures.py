@@ -11,8 +11,8 @@ from rasterio.env import get_gdal_config
 from rasterio.errors import RasterioIOError
 
 from ..errors import SourceError
-from . import gdal_hooks
-from .gdal_hooks import Message
+from .hooks.reports import Message, messages
+from .hooks.vsi import forget_downloads
 
 T = TypeVar("T")
 
@@ -39,18 +39,18 @@ def faults_raised(trace_requests: bool = False) -> Iterator[None]:
 
     `trace_requests` is for remote formats whose drivers take missing bytes for blank pixels and log nothing.
     """
-    with gdal_hooks.messages(trace_requests) as messages:
+    with messages(trace_requests) as heard:
         yield
-    if fault := _failed_request(messages) or next((each.text for each in messages if _is_fault(each)), None):
+    if fault := _failed_request(heard) or next((each.text for each in heard if _is_fault(each)), None):
         raise RasterioIOError(fault.partition(" (this warning can be")[0])
 
 
 @contextmanager
 def lost_metadata_raised(name: str) -> Iterator[None]:
     """Raises SourceError if GDAL does without a tag or a sidecar, such as a CRS or a mask, that did not arrive."""
-    with gdal_hooks.messages() as messages:
+    with messages() as heard:
         yield
-    texts = [message.text for message in messages]
+    texts = [message.text for message in heard]
     repeats = Counter(busy[0] for text in texts if (busy := _BUSY.search(text)))
     allowed = int(get_gdal_config("GDAL_HTTP_MAX_RETRY", normalize=False) or GDAL_RETRIES)
     faults = [text for text in texts if "IO error during reading" in text]
@@ -67,7 +67,7 @@ def retried(action: Callable[[], T], may_be_remote: bool) -> T:
         except SourceError as error:
             # One repeat is always made. GDAL may blame a sidecar's 404 for a header that was cut short.
             hopeless = pause and (_REFUSED.search(str(error)) or time.monotonic() > deadline)
-            if not gdal_hooks.forget_downloads() or hopeless:
+            if not forget_downloads() or hopeless:
                 raise
         time.sleep(pause)
     return action()
@@ -84,11 +84,11 @@ def _is_fault(message: Message) -> bool:
     return bool(_CORRUPT_JPEG.search(message.text)) and not corrupt_jpeg_allowed()
 
 
-def _failed_request(messages: list[Message]) -> str | None:
+def _failed_request(heard: list[Message]) -> str | None:
     """The first request that failed, and that GDAL did not then repeat."""
     settled: list[str] = []
     latest: list[str] = []
-    for message in messages:
+    for message in heard:
         if "Retrying again" in message.text:
             latest = []
         elif failure := _FAILED_REQUEST.search(message.text):

@@ -13,7 +13,7 @@ from rasterio.io import DatasetReader
 from oto_tf.backend import after_fork, process_lock
 
 from .access import gdal_name, is_remote, open_raster, pixels_only, settings
-from .gdal_hooks import forget_last_error
+from .hooks.reports import forget_last_error
 
 Options = tuple[tuple[str, str], ...]
 """GDAL's open options."""

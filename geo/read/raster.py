@@ -23,7 +23,7 @@ from . import handles
 from .access import cause_of, gdal_name, is_remote, likely_faults
 from .documents import Document
 from .failures import faults_raised, lost_metadata_raised, retried
-from .gdal_hooks import GDAL_ERRORS
+from .hooks.reports import GDAL_ERRORS
 from .prj import crs_of
 from .silent_formats import MOSAIC_DRIVERS, hides_failed_requests
 from .truncation import check_whole

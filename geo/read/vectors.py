@@ -16,7 +16,7 @@ from pyproj import CRS, Transformer
 from pyproj.exceptions import ProjError
 
 from ..errors import AreaError
-from .gdal_hooks import reports_dropped_geometry
+from .hooks.wrappers import reports_dropped_geometry
 from .raster import Raster
 
 _VECTOR_FILES = (".shp", ".gpkg", ".geojson", ".json", ".kml", ".gml", ".fgb", ".tab", ".mif", ".gdb")

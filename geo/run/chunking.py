@@ -9,7 +9,7 @@ import numpy as np
 from oto_tf.geometry import Box
 from oto_tf.inference.restoration import chunk_side
 
-from ..read.mosaic import filled_gaps
+from ..read.mosaics.finding import filled_gaps
 from ..read.raster import SWATH
 from .job import Job
 from .plan import TILE_MULTIPLE, Plan

@@ -12,8 +12,8 @@ from oto_tf.inference.patchwork import Patch, Sample
 from oto_tf.inference.restoration import as_index
 
 from ..detect.decision import FileDecision
+from ..read.mosaics.regions import Region
 from ..read.raster import Block, Raster
-from ..read.regions import Region
 from .blocks import cropped, off_nodata, read_whole, restore_file, with_image
 
 

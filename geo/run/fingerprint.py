@@ -17,8 +17,8 @@ from ...geometry import Box
 from ..errors import SourceError
 from ..read.access import is_remote, is_virtual, open_bytes, settings
 from ..read.documents import is_document
-from ..read.files_behind import files_behind
-from ..read.gdal_hooks import http_headers
+from ..read.hooks.vsi import http_headers
+from ..read.sources.files_behind import files_behind
 from ..redaction import public_name
 from .footprint import Footprint
 from .job import Job

@@ -12,9 +12,9 @@ from ..detect.decision import CONTRADICTED, FileDecision
 from ..errors import SourceError
 from ..read import handles
 from ..read.access import settings
-from ..read.listing import Sources
+from ..read.mosaics.regions import Region
 from ..read.raster import Block, Raster
-from ..read.regions import Region
+from ..read.sources.listing import Sources
 from .footprint import Footprint
 from .source import RestoredSource
 

@@ -16,15 +16,16 @@ from rasterio.enums import ColorInterp
 
 from oto_tf.geometry import Box
 
-from ..read import handles, vrt
+from ..read import handles
 from ..read.access import is_virtual, no_georeferencing_warning, settings
-from ..read.computed_files import computed_file
 from ..read.documents import Document
+from ..read.hooks.computed_files import computed_file
+from ..read.mosaics import vrt
+from ..read.mosaics.regions import Region
+from ..read.mosaics.warping import make_seamless
 from ..read.overviews import scaled_mask
 from ..read.prj import crs_of
 from ..read.raster import Block, Raster
-from ..read.regions import Region
-from ..read.warping import make_seamless
 from .virtual_tiff import Level, VirtualTiff
 
 Reader = Callable[[Box], Block]

@@ -14,10 +14,10 @@ from oto_tf.inference.models import ModelLike
 from oto_tf.inference.restoration import Restoration
 
 from ..detect.decision import FileDecision
-from ..read.folders import find_rasters
-from ..read.listing import Sources
+from ..read.mosaics.regions import Region
 from ..read.raster import Raster
-from ..read.regions import Region
+from ..read.sources.folders import find_rasters
+from ..read.sources.listing import Sources
 from .blocks import restore_file
 from .source import RestoredSource
 

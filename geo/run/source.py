@@ -14,12 +14,12 @@ from oto_tf.inference.restoration import reach
 from ..detect.decision import FileDecision, examine
 from ..read import handles
 from ..read.access import is_remote
-from ..read.joining import joined
-from ..read.listing import Sources
-from ..read.mosaic import RESAMPLED, find_regions, locate
+from ..read.mosaics.finding import RESAMPLED, find_regions, locate
+from ..read.mosaics.regions import Region
 from ..read.random_access import with_random_access
 from ..read.raster import Block, Raster
-from ..read.regions import Region
+from ..read.sources.joining import joined
+from ..read.sources.listing import Sources
 from .blocks import restore_file
 from .compositing import Layer, composite
 from .redirection import Redirection, restored_tiff

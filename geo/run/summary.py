@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from oto_tf.inference.models import Model
 
 from ..detect.decision import FileDecision
-from ..read.embedded import embedded_in, vector_layers
+from ..read.metadata.embedded import embedded_in, vector_layers
 from ..read.raster import Raster
 from ..redaction import public_name
 from .job import Job

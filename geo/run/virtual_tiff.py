@@ -17,8 +17,8 @@ import numpy as np
 
 from oto_tf.geometry import Box, round_up
 
+from ..read.metadata.tiff_directory import LONG, LONG8, SHORT, Field, Tiff
 from ..read.raster import Raster
-from ..read.tiff_directory import LONG, LONG8, SHORT, Field, Tiff
 
 _CACHE_BYTES = 192 * 2**20
 _SIDES, _LARGEST_TILE_BYTES = (512, 256, 128), 2**24

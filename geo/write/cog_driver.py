@@ -16,7 +16,7 @@ from oto_tf.backend import forked
 from ..errors import DestinationError
 from ..read import handles
 from ..read.access import GDAL_ERRORS, cause_of, no_georeferencing_warning, open_raster, settings
-from ..read.gdal_hooks import option_warnings, write_errors_raised
+from ..read.hooks.reports import option_warnings, write_errors_raised
 from ..read.raster import Raster
 from . import gdal_xml
 from .destination import sync

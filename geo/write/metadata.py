@@ -15,10 +15,10 @@ from oto_tf.geometry import Box
 
 from ..detect.decision import MODEL_TAG
 from ..read.access import no_georeferencing_warning
-from ..read.embedded import embedded_in
+from ..read.metadata.embedded import embedded_in
+from ..read.metadata.tiff_directory import EXIF, Directory
 from ..read.prj import crs_of
 from ..read.raster import BITS_TAG
-from ..read.tiff_directory import EXIF, Directory
 from ..run.job import Job
 from ..run.summary import outcomes_of
 from . import gdal_xml

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...geometry import round_up
 from ..errors import DestinationError
-from ..read.tiff_directory import LONG, LONG8, SHORT, Directory, Field, serialise
+from ..read.metadata.tiff_directory import LONG, LONG8, SHORT, Directory, Field, serialise
 from ..run.plan import Plan
 
 _BIGTIFF_HEADER = b"II+\0\x08\0\0\0" + (16).to_bytes(8, "little")

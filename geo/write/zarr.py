@@ -133,7 +133,7 @@ def _create(store: Path, job: Job, plan: Plan, layout: Element) -> None:
     # Every restoration imports this module, and few need these.
     import dask.array
 
-    from ..read.labels import label
+    from ..read.metadata.labels import label
 
     raster, shape = job.raster, plan.box.shape
     with open_raster(gdal_xml.text_of(layout)) as dataset:

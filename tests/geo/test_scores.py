@@ -9,7 +9,7 @@ from scenes import TRANSFORM, scene, write
 from oto_tf import metrics
 from oto_tf.codecs import JPEG
 from oto_tf.errors import OtoError
-from oto_tf.geo.read.folders import find_rasters
+from oto_tf.geo.read.sources.folders import find_rasters
 from oto_tf.geo.scores import score
 
 TRUTH = scene(48, 1100)

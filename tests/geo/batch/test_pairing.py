@@ -3,7 +3,7 @@ import os
 import rasterio.shutil
 from scenes import YCBCR, area, scene, write
 
-from oto_tf.geo.read.folders import find_rasters
+from oto_tf.geo.read.sources.folders import find_rasters
 
 
 def test_a_folder_passes_over_no_raster_in_silence(oto, tmp_path):

@@ -16,8 +16,8 @@ from oto_tf import geo
 from oto_tf.geo.detect.headers import detect
 from oto_tf.geo.errors import SourceError
 from oto_tf.geo.read import failures, handles
-from oto_tf.geo.read.files_behind import files_behind
 from oto_tf.geo.read.raster import Raster
+from oto_tf.geo.read.sources.files_behind import files_behind
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 

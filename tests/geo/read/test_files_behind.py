@@ -10,7 +10,7 @@ from rasterio.vrt import WarpedVRT
 from scenes import TRANSFORM, area, scene, vrt, write
 
 from oto_tf import OtoError, geo
-from oto_tf.geo.read.files_behind import files_behind
+from oto_tf.geo.read.sources.files_behind import files_behind
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 DIMAP = """<Dimap_Document><Metadata_Id><METADATA_FORMAT version="1.1">DIMAP</METADATA_FORMAT></Metadata_Id>

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from scenes import TRANSFORM, YCBCR, gap, read, scene, write
 
 from oto_tf import OtoError, geo
-from oto_tf.geo.read.joining import _has_gaps, joined
-from oto_tf.geo.read.listing import files_in
+from oto_tf.geo.read.sources.joining import _has_gaps, joined
+from oto_tf.geo.read.sources.listing import files_in
 
 
 def tile(path, top, left, pixels=None, scale=1, **profile):

@@ -14,7 +14,7 @@ from runs import restored
 from scenes import area, gap, read, scene, write
 
 from oto_tf import geo
-from oto_tf.geo.read.tiff_directory import Field, Tiff, serialise
+from oto_tf.geo.read.metadata.tiff_directory import Field, Tiff, serialise
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 EXIF, GPS = 0x8769, 0x8825

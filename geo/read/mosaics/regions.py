@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from ...geometry import Box, Point
-from .handles import Options
-from .raster import Raster
+from oto_tf.geometry import Box, Point
+
+from ..handles import Options
+from ..raster import Raster
 
 Rectangle = tuple[float, ...]
 """Top, left, height and width, in pixels that need not be whole."""
@@ -23,7 +24,7 @@ class Region:
         copied: Whether its pixels arrive as they are stored. If not, its block grid is lost.
         opaque: Whether they are also pasted over all that lies below, on whole pixels.
         options: GDAL's open options for the file.
-        located: False if only `name` and a bound on `box` are known, until `mosaic.locate` opens the file.
+        located: False if only `name` and a bound on `box` are known, until `finding.locate` opens the file.
         redirected: Whether a VRT changes its pixels, and so is read with the restored file in its place.
         stretch: If it is resampled, the scales of its rows and columns, and then their shifts.
         density: About how many of its pixels lie behind one of the raster's.

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from ..errors import NotARasterError, SourceError
-from .access import open_raster
+from ...errors import NotARasterError, SourceError
+from ..access import open_raster
 from .files_behind import references
 
 # These count as rasters without being opened, so that a damaged one is reported and not skipped.

@@ -12,11 +12,12 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from xml.etree import ElementTree
 
-from ...geometry import Box
-from ..errors import SourceError
-from ..limits import MAX_VRT_SOURCES
-from .access import gdal_name, is_remote, is_virtual, open_bytes
-from .raster import Raster
+from oto_tf.geometry import Box
+
+from ...errors import SourceError
+from ...limits import MAX_VRT_SOURCES
+from ..access import gdal_name, is_remote, is_virtual, open_bytes
+from ..raster import Raster
 from .regions import Region
 
 _IMAGES = (".jp2", ".j2k", ".tif", ".tiff", ".ntf", ".jpg")

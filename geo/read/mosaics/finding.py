@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from ...geometry import Box
-from ..errors import SourceError
-from ..limits import MAX_VRT_DEPTH, MAX_VRT_SOURCES
-from ..redaction import public_name
+from oto_tf.geometry import Box
+
+from ...errors import SourceError
+from ...limits import MAX_VRT_DEPTH, MAX_VRT_SOURCES
+from ...redaction import public_name
+from ..access import is_vrt
+from ..raster import Raster
 from . import tile_lists, vrt
-from .access import is_vrt
-from .raster import Raster
 from .regions import Region
 
 RESAMPLED = "the mosaic resamples it or changes its values"

@@ -10,7 +10,7 @@ from ctypes import CFUNCTYPE, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from . import gdal_hooks
+from .vsi import install_file_system
 
 _PREFIX = b"/vsioto/"
 
@@ -42,7 +42,7 @@ _handles = itertools.count(1)
 @contextmanager
 def computed_file(content: Computed) -> Iterator[str]:
     """The file's name. An error in computing it is raised on leaving, whatever GDAL made of the short read."""
-    gdal_hooks.install_file_system(_PREFIX, _CALLBACKS)
+    install_file_system(_PREFIX, _CALLBACKS)
     name = f"{uuid.uuid4().hex}.tif".encode()
     file = _files[name] = _File(content)
     try:

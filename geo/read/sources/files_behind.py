@@ -8,12 +8,12 @@ from pathlib import Path
 from urllib.parse import unquote
 from xml.etree.ElementTree import ParseError
 
-from ..errors import FileError
-from . import tile_lists, vrt
-from .access import PICTURE_SUFFIXES, gdal_name, is_remote, is_virtual, is_vrt, open_bytes, open_raster, world_files
-from .handles import Options
-from .raster import Raster
-from .wrapper_xml import names_in, xml_of
+from ...errors import FileError
+from ..access import PICTURE_SUFFIXES, gdal_name, is_remote, is_virtual, is_vrt, open_bytes, open_raster, world_files
+from ..handles import Options
+from ..mosaics import tile_lists, vrt
+from ..raster import Raster
+from ..wrapper_xml import names_in, xml_of
 
 # os.path is several times faster than pathlib, which counts in a mosaic.
 # ruff: noqa: PTH100, PTH113, PTH118, PTH120, PTH122

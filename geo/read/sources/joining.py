@@ -12,13 +12,13 @@ from rasterio.crs import CRS
 from rasterio.dtypes import dtype_rev, typename_fwd
 from rasterio.enums import ColorInterp
 
-from ..errors import SourceError
-from ..limits import MAX_VRT_SOURCES
-from .access import is_remote
-from .documents import Document
+from ...errors import SourceError
+from ...limits import MAX_VRT_SOURCES
+from ..access import is_remote
+from ..documents import Document
+from ..prj import crs_of
+from ..raster import BITS_TAG, Raster
 from .listing import Sources, files_in
-from .prj import crs_of
-from .raster import BITS_TAG, Raster
 
 _REQUESTS_AT_ONCE = 16
 _ON_GRID = 0.01

@@ -9,10 +9,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from ...geometry import Box
+from oto_tf.geometry import Box
+
+from ..access import gdal_name, is_virtual
+from ..raster import Raster
 from . import warping
-from .access import gdal_name, is_virtual
-from .raster import Raster
 from .regions import Rectangle, Region
 
 _COPYING_SOURCES = ("SimpleSource", "ComplexSource", "AveragedSource", "NoDataFromMaskSource")

@@ -12,10 +12,10 @@ from rasterio.enums import ColorInterp
 from oto_tf.geometry import Box, Point
 from oto_tf.metrics.arrays import Window, default_peak
 
-from ..errors import SourceError
-from ..redaction import redact
-from . import handles
-from .raster import BITS_TAG, Raster
+from ...errors import SourceError
+from ...redaction import redact
+from .. import handles
+from ..raster import BITS_TAG, Raster
 
 Source = str | os.PathLike[str]
 _CACHE_BYTES = 256 * 2**20

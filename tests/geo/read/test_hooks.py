@@ -8,8 +8,9 @@ from rasterio.env import get_gdal_config
 from scenes import YCBCR, gap, read, scene, write
 
 from oto_tf import OtoError, geo
-from oto_tf.geo.read import gdal_hooks
 from oto_tf.geo.read.access import open_bytes, settings
+from oto_tf.geo.read.hooks import library
+from oto_tf.geo.read.hooks.reports import secret_seen, write_errors_raised
 
 
 @pytest.fixture
@@ -17,11 +18,11 @@ def search_only(monkeypatch):
     """As on Windows, the first library has none of GDAL's symbols. Only the given ones come after it."""
 
     def limit(libraries):
-        monkeypatch.setattr(gdal_hooks, "_libraries", lambda: [_ctypes.__file__, *libraries])
-        gdal_hooks._function.cache_clear()
+        monkeypatch.setattr(library, "_libraries", lambda: [_ctypes.__file__, *libraries])
+        library.function.cache_clear()
 
     yield limit
-    gdal_hooks._function.cache_clear()
+    library.function.cache_clear()
 
 
 @pytest.fixture
@@ -32,10 +33,10 @@ def zipped(tmp_path):
 
 
 def test_the_libraries_of_the_wheel_have_every_function(search_only, zipped):
-    if not (shipped := list(gdal_hooks._libraries())[1:]):
+    if not (shipped := list(library._libraries())[1:]):
         pytest.skip("rasterio was not installed from a wheel with a rasterio.libs folder")
     search_only(shipped)
-    assert all(map(gdal_hooks._function, gdal_hooks._SIGNATURES))
+    assert all(map(library.function, library._SIGNATURES))
     with settings(OTO_TEST="set"), open_bytes(zipped) as file:
         assert (get_gdal_config("OTO_TEST"), file.seek(-3, 2), file.read()) == ("set", 7, b"789")
 
@@ -63,16 +64,16 @@ def test_settings_stay_in_their_thread():
 
 
 @pytest.mark.parametrize(
-    ("setter", "context"), [("TIFFSetErrorHandler", gdal_hooks.write_errors_raised), ("CPLSetErrorHandlerEx", settings)]
+    ("setter", "context"), [("TIFFSetErrorHandler", write_errors_raised), ("CPLSetErrorHandlerEx", settings)]
 )
 def test_error_handlers_are_put_back_by_the_last_to_leave(setter, context, monkeypatch):
     def current():
-        swap = gdal_hooks._function(setter)
+        swap = library.function(setter)
         empty = [None] * len(swap.argtypes)
         swap(handler := swap(*empty), *empty[1:])
         return ctypes.c_void_p(handler).value
 
-    monkeypatch.setattr(gdal_hooks.secret_seen, "is_set", lambda: True)
+    monkeypatch.setattr(secret_seen, "is_set", lambda: True)
     before = current()
     with context():
         with context():

@@ -7,8 +7,8 @@ import rioxarray  # noqa: F401 - registers .rio
 import xarray
 from rasterio.io import DatasetReader
 
-from .access import no_georeferencing_warning
-from .prj import crs_of
+from ..access import no_georeferencing_warning
+from ..prj import crs_of
 
 # As attributes these would make xarray decode values that are not encoded.
 _RESERVED = ("_FillValue", "missing_value", "scale_factor", "add_offset", "grid_mapping", "coordinates")

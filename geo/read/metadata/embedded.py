@@ -10,9 +10,9 @@ from typing import BinaryIO
 
 from PIL import Image
 
-from .access import is_virtual, open_bytes, stored_file
-from .prj import has_unusable_prj
-from .raster import Raster
+from ..access import is_virtual, open_bytes, stored_file
+from ..prj import has_unusable_prj
+from ..raster import Raster
 from .tiff_directory import ASCII, BYTE, SHORT, Directory, Field, Tiff
 
 # These tags say how the pixels are stored, point into the file, or reach the result through GDAL.

@@ -14,12 +14,12 @@ from rasterio.enums import ColorInterp
 from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box
 
-from ..errors import SourceError
-from ..limits import MAX_PIXELS, MAX_REDUCTION
-from . import gdal_hooks
-from .access import settings
-from .documents import Document
-from .raster import Raster
+from ...errors import SourceError
+from ...limits import MAX_PIXELS, MAX_REDUCTION
+from ..access import settings
+from ..documents import Document
+from ..hooks.datasets import warp_to_vrt
+from ..raster import Raster
 
 Resolution = float | tuple[float, float] | str
 """The size of a pixel in the units of the CRS: one number, or its width and height, which as text are "2,3"."""
@@ -52,7 +52,7 @@ def warped(name: str, crs: Any = None, resolution: Resolution | None = None, res
     arguments += [] if crs is None else ["-t_srs", _wkt(crs)]
     try:
         with settings():
-            root = fromstring(gdal_hooks.warp_to_vrt(raster.name, arguments))
+            root = fromstring(warp_to_vrt(raster.name, arguments))
     except ValueError as error:
         raise SourceError(f"{raster.label} cannot be warped to that grid ({error})") from None
     height, width = _shape(root)

@@ -1,0 +1,1 @@
+"""A raster's tags and labels, where rasterio's own will not do."""

@@ -1,0 +1,1 @@
+"""From what the user names to the files that are read: folders, lists, STAC items and pairs."""
