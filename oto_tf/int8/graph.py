@@ -7,12 +7,14 @@ import onnx
 from keras import ops
 from onnx import TensorProto, helper, numpy_helper
 
-from ..geometry import round_up
 from ..networks import Network
 from .dataflow import Dataflow, Map, Steps, round_kernel
 
 _RUNTIME = "com.microsoft"
-_CHANNEL_BLOCK = 16  # The fast kernels need a multiple of this, so the head gets spare channels.
+# The runtime's kernels are fast for 32 outputs or more, in multiples of 16. So a narrow layer computes several
+# neighbouring positions at once, as one wider kernel with a stride.
+_FEWEST_OUTPUTS = 32
+_HEAD_POSITIONS = 4
 _SMALLEST_SCALE = 1e-3  # A modulation nearer to zero would take a bias past 32 bits.
 
 
@@ -29,6 +31,7 @@ class _Writer(Dataflow):
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self.modulations: str | None = None
+        self.pooled = False
 
     def model(self) -> onnx.ModelProto:
         design = self.network.architecture
@@ -39,7 +42,7 @@ class _Writer(Dataflow):
             hidden = self.node("Mul", hidden, self.node("Sigmoid", hidden))
             flat = self.node("Gemm", hidden, film.second.kernel, film.second.bias)
             self.modulations = self.node("Reshape", flat, np.array([film.count, 2, film.width]))
-        estimate = self.to_pixels(self.run("planes"), design.bands)
+        estimate = self.to_pixels(self.run("planes").values, design.bands)
         self.nodes.append(helper.make_node("Identity", [estimate], ["estimate"]))
         inputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in shapes.items()]
         output = helper.make_tensor_value_info("estimate", TensorProto.FLOAT, [None, None, None, design.bands])
@@ -59,16 +62,19 @@ class _Writer(Dataflow):
 
     def conv(self, x: Map, layer: Any, out: str, rectified: bool = False, modulation: int | None = None) -> Map:
         kernel, scale = self.folded(x, layer, out)
-        integers = ops.convert_to_numpy(round_kernel(kernel)).astype("int8").transpose(3, 2, 0, 1)
         factor, bias = self.modulated(layer, out, modulation)
-        if spare := -layer.filters % _CHANNEL_BLOCK * (out == "head"):
-            integers = np.pad(integers, [(0, spare), (0, 0), (0, 0), (0, 0)])
-            scale, factor, bias = (np.pad(each, (0, spare), "edge") for each in (scale, factor, bias))
         scale, result = self.node("Mul", scale, factor), Map(None, out, rectified)
         bias = self.node("Cast", self.node("Round", self.node("Div", bias, scale)), to=TensorProto.INT32)
-        one, pads = np.float32(1), [layer.kernel_size // 2] * 4
-        inputs = x.values, one, self.zero(x), integers, scale, np.int8(0), one, self.zero(result), bias
-        return result._replace(values=self.node("QLinearConv", *inputs, pads=pads, channels_last=1, domain=_RUNTIME))
+        # Only a map that is not pooled is sure to have an even width.
+        paired = out != "head" and layer.filters < _FEWEST_OUTPUTS and not self.pooled
+        positions, rows = (_HEAD_POSITIONS, 2) if out == "head" else (1 + paired, 1)
+        kernel, channels = _side_by_side(ops.convert_to_numpy(round_kernel(kernel)).astype("int8"), positions, rows)
+        scale, bias = (self.node("Gather", each, channels) for each in (scale, bias))
+        one, pad = np.float32(1), layer.kernel_size // 2
+        inputs = x.values, one, self.zero(x), kernel, scale, np.int8(0), one, self.zero(result), bias
+        layout = {"pads": [pad, pad, pad, pad + positions - 1], "strides": [1, positions], "channels_last": 1}
+        y = self.node("QLinearConv", *inputs, **layout, domain=_RUNTIME)
+        return result._replace(values=self.node("Reshape", y, np.array([0, 0, -1, layer.filters])) if paired else y)
 
     def add(self, a: Map, b: Map, out: str, factor: Any = 1.0) -> Map:
         first = a.values, np.float32(self.ratio(a, out)), self.zero(a)
@@ -77,23 +83,24 @@ class _Writer(Dataflow):
 
     def pool(self, x: Map) -> Map:
         pooled = self.node("NhwcMaxPool", x.values, kernel_shape=[2, 2], strides=[2, 2], domain=_RUNTIME)
+        self.pooled = True
         return x._replace(values=pooled)
 
     def spread(self, x: Map) -> Map:
-        rows = self.node("Transpose", self.node("Reshape", x.values, np.array([0, 0, 0, 2, -1])), perm=[0, 1, 3, 2, 4])
-        return x._replace(values=self.doubled(rows, x))
+        self.pooled = False
+        return x._replace(values=self.two_rows(x.values, self.network.architecture.width))
 
-    def to_pixels(self, head: Map, bands: int) -> str:
-        """Depth to space as a matrix product, which drops the spare channels and is faster than a transpose."""
-        cells = self.node("DequantizeLinear", head.values, self.step("head", 1)[0], self.zero(head))
-        select = np.eye(round_up(4 * bands, _CHANNEL_BLOCK), 4 * bands, dtype="float32").reshape(-1, 2, 2 * bands)
-        rows = self.node("MatMul", self.node("Unsqueeze", cells, np.array([2])), select.swapaxes(0, 1))
-        return self.doubled(rows, head)
+    def to_pixels(self, head: str, bands: int) -> str:
+        """The head's last group of positions may overhang the image."""
+        width = self.node("Shape", "planes", start=2, end=3)
+        pixels = self.node("Slice", self.two_rows(head, bands), np.array([0]), width, np.array([2]))
+        return self.node("DequantizeLinear", pixels, self.step("head", 1)[0], np.uint8(128))
 
-    def doubled(self, rows: str, like: Map) -> str:
-        """Reshapes to twice the height and width of a map."""
-        shape = self.node("Mul", self.node("Shape", like.values, end=3), np.array([1, 2, 2]))
-        return self.node("Reshape", rows, self.node("Concat", shape, np.array([-1]), axis=0))
+    def two_rows(self, x: str, channels: int) -> str:
+        """Depth to space, where the first half of each position's values is its upper row."""
+        rows = self.node("Transpose", self.node("Reshape", x, np.array([0, 0, 0, 2, -1])), perm=[0, 1, 3, 2, 4])
+        batch_and_height = self.node("Mul", self.node("Shape", x, end=2), np.array([1, 2]))
+        return self.node("Reshape", rows, self.node("Concat", batch_and_height, np.array([-1, channels]), axis=0))
 
     def modulated(self, layer: Any, out: str, index: int | None) -> tuple[Any, Any]:
         """The factor of each output channel, and its bias in steps."""
@@ -118,3 +125,14 @@ class _Writer(Dataflow):
             names.append(value if isinstance(value, str) else self.constants[-1].name)
         self.nodes.append(helper.make_node(operator, names, [f"{operator}{len(self.nodes)}"], **attributes))
         return self.nodes[-1].output[0]
+
+
+def _side_by_side(kernel: np.ndarray, positions: int, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """A Keras kernel as an ONNX one for several positions across, and the original channel of each of its outputs.
+
+    The channels of a position are `rows` equal parts. The outputs go by row, then by position.
+    """
+    kernel = kernel.transpose(3, 2, 0, 1)
+    shifted = np.array([np.pad(kernel, [(0, 0)] * 3 + [(left, positions - 1 - left)]) for left in range(positions)])
+    position, channel = np.indices(shifted.shape[:2]).reshape(2, positions, rows, -1).swapaxes(1, 2).reshape(2, -1)
+    return shifted[position, channel], channel

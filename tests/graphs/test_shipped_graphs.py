@@ -82,6 +82,19 @@ def test_int8_is_what_training_simulated_and_gains_what_float_does(name):
     assert scores[1:3] == [pytest.approx(scores[0], abs=0.02), pytest.approx(scores[0], abs=0.05)]
 
 
+@pytest.mark.parametrize("name", ["jpeg-tiny", "spiht-fast"])
+@pytest.mark.parametrize("width", [4, 12, 16, 36])
+def test_positions_that_are_computed_together_fit_any_aligned_width(name, width):
+    model = oto_tf.load(name)
+    design, random = model.network.architecture, np.random.default_rng(width)
+    planes = random.normal(0, 0.5, (2, 8, width, design.bands + design.side_bands)).astype("float32")
+    condition = np.zeros((1, design.conditions), "float32")
+    result = models.resolve(name).engine().run_graph("network", {"planes": planes, "condition": condition})
+    simulated = np.asarray(Simulation(model.network, model.int8_steps)([planes, condition]))
+    assert result["estimate"].shape == simulated.shape
+    assert np.abs(result["estimate"] - simulated).mean() < min(model.int8_steps["head"][0], simulated.std() / 3)
+
+
 @pytest.mark.any_backend
 @pytest.mark.parametrize("name", ["jpeg-tiny", "jpeg-fast"])
 def test_the_integer_dataflow_is_the_keras_network_but_for_rounding(name):
