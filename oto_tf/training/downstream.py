@@ -19,6 +19,7 @@ Features = Callable[[Tensor], Sequence[Tensor]]
 """From (batch, height, width, bands) pixels on the 8-bit scale to some feature maps."""
 
 _STAGES = 3
+_STRIDE = 16
 _FLOOR = 1e-3
 
 
@@ -28,8 +29,21 @@ def feature_loss(features: Features, clean: Tensor, restored: Tensor) -> Tensor:
     def mean_square(maps: Tensor) -> Tensor:
         return ops.mean(ops.square(ops.cast(maps, "float32")), axis=(1, 2, 3))
 
+    clean, restored = _off_grid(clean, restored)
     pairs = zip(map(ops.stop_gradient, features(clean)), features(restored), strict=True)
     return ops.mean([ops.log(mean_square(b - a) / (mean_square(a) + 1e-12) + _FLOOR) for a, b in pairs], axis=0)
+
+
+def _off_grid(clean: Tensor, restored: Tensor) -> list[Tensor]:
+    """Rolls each pair of patches by up to `_STRIDE` pixels each way.
+
+    Were the downstream network's strides always on its own grid, the model would learn to paint a pattern in step with
+    them. The shifts come from the clean pixels, so that they are the same on any number of devices.
+    """
+    side = clean.shape[1]
+    key = ops.sum(ops.cast(clean, "int32"), axis=(1, 2, 3))[:, None]
+    down, across = (ops.one_hot((ops.arange(side) + key // each % _STRIDE) % side, side) for each in (1, _STRIDE))
+    return [ops.einsum("bxj,byjc->byxc", across, ops.einsum("byi,bijc->byjc", down, x)) for x in (clean, restored)]
 
 
 def load_features(network: str | os.PathLike[str], patch: int, dtype: str) -> Features:

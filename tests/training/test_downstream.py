@@ -69,6 +69,16 @@ def test_the_loss_compares_three_stages_and_grows_with_the_damage(make, name, wi
     assert losses[0] == pytest.approx(np.log(1e-3)) and losses[0] < losses[1] < losses[2]
 
 
+@pytest.mark.any_backend
+@pytest.mark.parametrize("phase", [(0, 0), (1, 2), (3, 3)])
+def test_no_pattern_can_hide_between_a_networks_strides(phase):
+    clean = np.random.default_rng(0).integers(256, size=(400, 16, 16, 1)).astype("float32")
+    painted = clean.copy()
+    painted[:, phase[0] :: 4, phase[1] :: 4] += 50
+    losses = np.asarray(feature_loss(lambda pixels: [pixels[:, ::4, ::4]], clean, painted))
+    assert np.mean(losses > np.log(2e-3)) == pytest.approx(1 / 16, abs=0.03)
+
+
 def test_networks_that_cannot_be_used_say_why(tmp_path):
     keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)]).save(tmp_path / "dense.keras")
     save_file({"a": np.ones(1)}, tmp_path / "other.safetensors")
