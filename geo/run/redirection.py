@@ -1,4 +1,4 @@
-"""Restoring before GDAL warps, resamples or rescales: a VRT is read with its sources swapped for restored ones."""
+"""Restoring before GDAL warps, resamples or rescales: a mosaic is read with its sources swapped for restored ones."""
 
 import os
 import posixpath
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -20,7 +20,7 @@ from ..read import handles
 from ..read.access import is_virtual, no_georeferencing_warning, settings
 from ..read.documents import Document
 from ..read.hooks.computed_files import computed_file
-from ..read.mosaics import vrt
+from ..read.mosaics import tile_index, vrt
 from ..read.mosaics.regions import Region
 from ..read.mosaics.warping import make_seamless
 from ..read.overviews import scaled_mask
@@ -53,20 +53,12 @@ def restored_tiff(raster: Raster, read: Reader) -> VirtualTiff:
 
 
 class Redirection:
-    """A VRT whose sources can be swapped. Each read opens a copy with the sources that it needs, so reads overlap."""
+    """A mosaic whose sources can be swapped. Each read opens a copy with those it needs, so reads overlap."""
 
     def __init__(self, raster: Raster) -> None:
-        self._root = vrt.document(raster)
-        self._inputs = [(parent, each, vrt.input_of(each, raster)) for parent, each in vrt.inputs(self._root)]
-        self._edges = np.array([region.box for _, _, region in self._inputs], "int64").reshape(-1, 4).T
-        self._elements = {element for _, element, _ in self._inputs}
-        self._masks = set(self._root.iterfind(".//MaskBand/VRTRasterBand"))
+        self._mosaic = _TileIndex(raster) if raster.driver == "GTI" else _Vrt(raster)
+        self._edges = np.array([source.box for source in self._mosaic.sources], "int64").reshape(-1, 4).T
         self._tiffs: dict[Region, VirtualTiff | None] = {}
-        for options in self._root.iterfind("GDALWarpOptions"):
-            source = vrt.input_of(options, raster)
-            make_seamless(self._root, Raster.open(source.name, options=source.options))
-        folder = posixpath.dirname(raster.name if is_virtual(raster.name) else os.path.realpath(raster.name))
-        self._options = (("ROOT_PATH", folder),)
 
     def applied(
         self, raster: Raster, regions: list[Region], restored: Callable[[Region], VirtualTiff | None]
@@ -81,23 +73,55 @@ class Redirection:
         (top, left, bottom, right), near = self._edges, box.grown(1)
         hits = (top < near.bottom) & (bottom > near.top) & (left < near.right) & (right > near.left)
         with ExitStack() as stack:
-            names: dict[VirtualTiff, str] = {}
-            children: dict[Element, list[Element]] = {}
-            for parent, element, source in (self._inputs[at] for at in np.flatnonzero(hits)):
-                is_imagery = parent not in self._masks and (source.copied or source.redirected)
-                if is_imagery and any((source.box & region.box).area for region in regions):
+            name_of = cache(lambda tiff: stack.enter_context(computed_file(tiff)))
+            needed: dict[int, str | None] = {}
+            for at in np.flatnonzero(hits).tolist():
+                source, tiff = self._mosaic.sources[at], None
+                if source.restorable and any((source.box & region.box).area for region in regions):
                     file = Region(source.name, Box(0, 0, 0, 0), nodata=source.nodata, options=source.file_options)
                     if file not in self._tiffs:
                         self._tiffs.setdefault(file, restored(file))
-                    if tiff := self._tiffs[file]:
-                        if tiff not in names:
-                            names[tiff] = stack.enter_context(computed_file(tiff))
-                        element = _pointed_at(element, source, names[tiff])
-                children.setdefault(parent, []).append(element)
-            copy = Document.of(self._copy(self._root, children), raster.label, [], uuid.uuid4())
+                    tiff = self._tiffs[file]
+                needed[at] = name_of(tiff) if tiff else None
+            copy = Document.of(self._mosaic.with_only(needed), raster.label, [], uuid.uuid4())
             stack.callback(handles.forget, copy)
             with settings(one_thread=True, **_BY_BLOCKS):
-                return replace(raster, name=copy, stamp=None, options=self._options).read(box)
+                return replace(raster, name=copy, stamp=None, options=self._mosaic.options).read(box)
+
+
+class _TileIndex:
+    options = ()
+
+    def __init__(self, raster: Raster) -> None:
+        self._raster, self.sources = raster, tile_index.list_tiles(raster)
+
+    def with_only(self, names: dict[int, str | None]) -> Element:
+        """Its XML with the sources of these numbers, each under the name given for it, if any."""
+        tiles = [replace(self.sources[at], name=name or self.sources[at].name) for at, name in names.items()]
+        return tile_index.with_tiles(self._raster, tiles)
+
+
+class _Vrt:
+    def __init__(self, raster: Raster) -> None:
+        self._root = vrt.document(raster)
+        self._inputs = list(vrt.inputs(self._root))
+        self._elements = {element for _, element in self._inputs}
+        masks = set(self._root.iterfind(".//MaskBand/VRTRasterBand"))
+        self.sources = []
+        for parent, element in self._inputs:
+            source = vrt.input_of(element, raster)
+            self.sources.append(replace(source, copied=False, redirected=False) if parent in masks else source)
+            if element.tag == "GDALWarpOptions" and parent is self._root:
+                make_seamless(self._root, Raster.open(source.name, options=source.options))
+        folder = posixpath.dirname(raster.name if is_virtual(raster.name) else os.path.realpath(raster.name))
+        self.options = (("ROOT_PATH", folder),)
+
+    def with_only(self, names: dict[int, str | None]) -> Element:
+        children: dict[Element, list[Element]] = {}
+        for at, name in names.items():
+            parent, element = self._inputs[at]
+            children.setdefault(parent, []).append(_pointed_at(element, self.sources[at], name) if name else element)
+        return self._copy(self._root, children)
 
     def _copy(self, element: Element, children: dict[Element, list[Element]]) -> Element:
         """The tree with these sources in place of its own."""

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from oto_tf.backend import visible_gpus
 from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box
+from oto_tf.inference.engines.choice import choose_runtime
 from oto_tf.inference.models import Model
 from oto_tf.inference.restoration import chunk_threads, threads_for
 
@@ -72,10 +73,10 @@ def _active_client() -> Any:
 
 def _gpu_processes(models: Sequence[Model], workers: int | None) -> int:
     """How many processes to start so that `workers` can have a GPU each; 0 where threads will do."""
-    if not workers or workers < 2 or current_worker() or not any(model.is_local for model in models):
+    if not workers or workers < 2 or current_worker() or (gpus := len(visible_gpus())) < 2:
         return 0
-    gpus = len(visible_gpus())
-    return min(workers, gpus) if gpus > 1 else 0
+    on_gpu = any(model.is_local and choose_runtime(model.card).device == "GPU" for model in models)
+    return min(workers, gpus) if on_gpu else 0
 
 
 def _run_on_threads(models: Sequence[Model], chunks: Sequence[Box], work: Callable[[Box], None], threads: int) -> None:

@@ -61,10 +61,8 @@ def describe(job: Job, origin_tags: Mapping[str, str]) -> Layout:
 
 
 def _vrt_of(job: Job, origin_tags: Mapping[str, str]) -> Element:
-    with job.raster.dataset() as dataset, rasterio.MemoryFile(ext=".vrt") as file:
-        with no_georeferencing_warning():
-            rasterio.shutil.copy(dataset, file.name, driver="VRT", COPY_SRC_MDD="YES")
-        root = gdal_xml.parse(_PARSED_DOCUMENT.sub(b"", bytes(file.getbuffer())))
+    with job.raster.dataset() as dataset:
+        root = gdal_xml.parse(_PARSED_DOCUMENT.sub(b"", _as_vrt(dataset)))
         domains = [_domains(dataset, number) for number in (0, *dataset.indexes)]
         bits = dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS")
         if not root.findtext("SRS") and (crs := crs_of(dataset)):
@@ -88,6 +86,14 @@ def _vrt_of(job: Job, origin_tags: Mapping[str, str]) -> Element:
     if job.footprint.box.corner != (0, 0):
         _move_origin(root, *job.footprint.box.corner)
     return root
+
+
+def _as_vrt(dataset: DatasetReader) -> bytes:
+    if dataset.driver == "VRT":  # A copy would be opened, and would not find its relative sources.
+        return dataset.tags(ns="xml:VRT")["xml:VRT"].encode()
+    with rasterio.MemoryFile(ext=".vrt") as file, no_georeferencing_warning():
+        rasterio.shutil.copy(dataset, file.name, driver="VRT", COPY_SRC_MDD="YES")
+        return bytes(file.getbuffer())
 
 
 def attach(root: Element, pixels: str, mask: str | None, boxes: list[Box], relative: bool = False) -> Element:

@@ -24,6 +24,14 @@ GDAL_ERRORS = (RasterioError, CPLE_BaseError)
 _NETWORK_DEBUG_KEYS = "VSICURL,S3,GS,AZURE,ADLS,OSS,SWIFT"
 
 
+def _reduce(error: CPLE_BaseError) -> tuple[Any, ...]:
+    return type(error), error.args
+
+
+# dask sends a worker's error with its causes through tblib, which would otherwise assign to the read-only `args`.
+CPLE_BaseError.__reduce__ = _reduce
+
+
 def forget_last_error() -> None:
     """GDAL keeps each thread's last error, and rasterio raises it again from unrelated calls such as `colorinterp`."""
     if reset := function("CPLErrorReset"):

@@ -12,12 +12,12 @@ from ...limits import MAX_VRT_DEPTH, MAX_VRT_SOURCES
 from ...redaction import public_name
 from ..access import is_vrt
 from ..raster import Raster
-from . import tile_lists, vrt
+from . import tile_index, tile_lists, vrt
 from .regions import Region
 
 RESAMPLED = "the mosaic resamples it or changes its values"
 _LISTERS: dict[str, Callable[[Raster], list[Region]]] = {
-    "GTI": tile_lists.of_tile_index,
+    "GTI": tile_index.list_tiles,
     "DIMAP": tile_lists.of_product,
     "TIL": tile_lists.of_product,
     "KMLSUPEROVERLAY": tile_lists.of_overlay,
@@ -35,16 +35,21 @@ def find_regions(raster: Raster, depth: int = 1) -> list[Region]:
         return [Region.whole(raster)]
     if depth > MAX_VRT_DEPTH:
         raise SourceError(f"{raster.label} includes itself, or lies more than {MAX_VRT_DEPTH} VRTs deep, the limit.")
-    if raster.driver in _LISTERS:
-        return _unnested(raster, _LISTERS[raster.driver](raster) or [Region.whole(raster)], depth)
-    return _unnested(raster, vrt.list_regions(raster), depth)
+    return _unnested(raster, listed_in(raster), depth)
+
+
+def listed_in(mosaic: Raster) -> list[Region]:
+    """The sources that a mosaic itself names, from the bottom layer up."""
+    if mosaic.driver in _LISTERS:
+        return _LISTERS[mosaic.driver](mosaic) or [Region.whole(mosaic)]
+    return vrt.list_regions(mosaic)
 
 
 def locate(raster: Raster, region: Region, depth: int = 1) -> list[Region]:
     """A region with its place and bands, or the regions of the mosaic that it turns out to be."""
     if region.located:
         return [region]
-    placed = tile_lists.place(raster, region)
+    placed = (tile_index.place if raster.driver == "GTI" else tile_lists.place_overlay)(raster, region)
     return _unnested(raster, [placed], depth) if placed.box.area and placed.bands else []
 
 
@@ -69,7 +74,7 @@ def _unnested(raster: Raster, listed: Iterable[Region], depth: int) -> list[Regi
                 inner = _changed_by(raster, region, nested[key])
             else:
                 inner = list(filter(None, (_seen_through(region, each) for each in nested[key])))
-            if raster.driver in _LISTERS:  # Only a VRT can be pointed at restored files.
+            if raster.driver in _LISTERS and raster.driver != "GTI":  # It cannot be pointed at restored files.
                 inner = [replace(each, redirected=False) for each in inner]
             if regions and region.opaque and sum(each.box.area for each in inner) != region.box.area:
                 regions.append(replace(region, name="", copied=False, opaque=False))
@@ -82,8 +87,9 @@ def _unnested(raster: Raster, listed: Iterable[Region], depth: int) -> list[Regi
 
 
 def _changed_by(raster: Raster, outer: Region, inner: list[Region]) -> list[Region]:
-    """The regions of a nested mosaic that a VRT warps, resamples or rescales."""
-    boxes = vrt.boxes_after(raster, outer, [each.box for each in inner])
+    """The regions of a nested mosaic that the outer one warps, resamples or rescales."""
+    own = [each.box for each in inner]
+    boxes = [outer.box] * len(own) if raster.driver == "GTI" else vrt.boxes_after(raster, outer, own)
     changed: dict[str, Any] = {"bands": outer.bands, "copied": False, "opaque": False}
     return [
         replace(each, box=box, redirected=each.restorable, density=outer.density * each.density, **changed)

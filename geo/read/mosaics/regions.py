@@ -1,6 +1,6 @@
 """One file's part in a mosaic, whatever format lists it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from oto_tf.geometry import Box, Point
 
@@ -25,7 +25,7 @@ class Region:
         opaque: Whether they are also pasted over all that lies below, on whole pixels.
         options: GDAL's open options for the file.
         located: False if only `name` and a bound on `box` are known, until `finding.locate` opens the file.
-        redirected: Whether a VRT changes its pixels, and so is read with the restored file in its place.
+        redirected: Whether the mosaic changes its pixels, and so is read with the restored file in its place.
         stretch: If it is resampled, the scales of its rows and columns, and then their shifts.
         density: About how many of its pixels lie behind one of the raster's.
     """
@@ -68,6 +68,12 @@ class Region:
         box = Box(*(round(edge) for edge in (top, left, top + height, left + width)))
         rows, columns = (-int((0.5 - value) // 1) for value in shift)
         return cls(name, box, (rows, columns), copied=same_scale and sharp and bool(name))
+
+    def showing(self, file: Raster, mosaic: Raster, bound: Box) -> "Region":
+        """The same, with a tile's bands in their order. A grey tile shows in each colour."""
+        bands = ((band, band if len(file.image_bands) > 1 else 0) for band in mosaic.image_bands)
+        box = (self.box & bound if self.copied else bound) & mosaic.extent
+        return replace(self, box=box, bands=tuple(pair for pair in bands if pair[1] < file.count))
 
     def in_file(self, box: Box) -> Box:
         """What it shows of a box of the raster, in the file's own pixels."""

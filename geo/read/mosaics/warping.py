@@ -26,7 +26,7 @@ Resolution = float | tuple[float, float] | str
 
 _KERNELS = "near", "bilinear", "cubic", "cubicspline", "lanczos"
 METHODS = *_KERNELS, "average", "rms", "mode", "max", "min", "med", "q1", "q3", "sum"
-# In pixels. An error of this size moves no 8-bit value by a level.
+# In pixels. An error of this size moves no 8-bit value by a level. Deeper pixels are placed exactly.
 _TOLERANCE = 0.002
 # GDAL holds all the source pixels of a block in memory, so the blocks of a strong reduction are small.
 _SOURCE_SIDE, _SMALLEST_BLOCK, _LARGEST_BLOCK = 2048, 32, 512
@@ -40,7 +40,8 @@ def warped(name: str, crs: Any = None, resolution: Resolution | None = None, res
             raise ArgumentError(f"Resampling needs a CRS or a resolution to go to. Received: resampling={resampling}")
         return name
     raster = Raster.open(name)
-    arguments = ["-of", "VRT", "-ovr", "NONE", "-et", str(_TOLERANCE), "-r", _method(resampling, raster)]
+    tolerance = _TOLERANCE if raster.dtype.itemsize == 1 else 0
+    arguments = ["-of", "VRT", "-ovr", "NONE", "-et", str(tolerance), "-r", _method(resampling, raster)]
     arguments += [] if resolution is None else ["-tr", *map(repr, _pixel_size(resolution))]
     transform, own_crs = raster.georeferencing()
     with raster.dataset() as dataset:

@@ -9,10 +9,14 @@ from urllib.parse import unquote
 from xml.etree.ElementTree import ParseError
 
 from ...errors import FileError
-from ..access import PICTURE_SUFFIXES, gdal_name, is_remote, is_virtual, is_vrt, open_bytes, open_raster, world_files
+from .. import handles
+from ..access import PICTURE_SUFFIXES, gdal_name, is_remote, is_virtual, is_vrt, open_bytes, world_files
 from ..handles import Options
-from ..mosaics import tile_lists, vrt
-from ..raster import Raster
+from ..mosaics.finding import listed_in
+from ..mosaics.regions import Region
+from ..mosaics.tile_index import index_of
+from ..raster import Raster, stamp_of
+from ..silent_formats import MOSAIC_DRIVERS
 from ..wrapper_xml import names_in, xml_of
 
 # os.path is several times faster than pathlib, which counts in a mosaic.
@@ -76,18 +80,22 @@ def references(name: str, options: Options = ()) -> list[tuple[str, Options]]:
     """The names that a file refers to directly, with their open options. What cannot be read refers to nothing."""
     xml = xml_of(name)
     found = [each for inner, is_relative in names_in(xml) for each in _resolved(inner, name if is_relative else "")]
-    with_options: list[tuple[str, Options]] = []
-    with suppress(*_UNREADABLE), open_raster(name, dict(options)) as dataset:
-        found += dataset.files
-        if dataset.driver in ("GTI", "KMLSUPEROVERLAY"):
-            found += _tiles(Raster.open(name, options=options))
-        if dataset.driver == "VRT" and (not xml or "<OpenOptions" in xml):
-            regions = vrt.list_regions(Raster.open(name, options=options))
-            with_options = [(region.name, region.options) for region in regions if region.options]
-        if dataset.driver == "MRF":
-            found += [os.path.splitext(dataset.files[0])[0] + suffix for suffix in _MRF_PARTS]
-        if dataset.driver == "Zarr" and not is_remote(name):
-            found += [str(file) for file in Path(dataset.files[0]).parent.rglob("*") if file.is_file()]
+    regions: list[Region] = []
+    with suppress(*_UNREADABLE):
+        with handles.borrow(name, stamp_of(name), options=options) as dataset:
+            driver, files = dataset.driver, dataset.files
+        found += files
+        if driver == "MRF":
+            found += [os.path.splitext(files[0])[0] + suffix for suffix in _MRF_PARTS]
+        if driver == "Zarr" and not is_remote(name):
+            found += [str(file) for file in Path(files[0]).parent.rglob("*") if file.is_file()]
+        # The names in a VRT's XML are all that it has, unless they come with options.
+        if driver in MOSAIC_DRIVERS and (not xml or "<OpenOptions" in xml):
+            mosaic = Raster.open(name, options=options)
+            found += [index_of(mosaic).name] if driver == "GTI" else []
+            regions = [region for region in listed_in(mosaic) if region.name not in ("", mosaic.name)]
+    found += [region.name for region in regions]
+    with_options = [(region.name, region.options) for region in regions if region.options]
     return [*((each, ()) for each in _usable(found)), *with_options]
 
 
@@ -132,9 +140,3 @@ def _resolved(name: str, wrapper: str) -> list[str]:
         return [os.path.join(os.path.dirname(wrapper), name)]
     beside = (files_named(name, os.path.dirname(each)) for each in (os.path.realpath(wrapper), wrapper))
     return next(filter(None, beside), [name])
-
-
-def _tiles(raster: Raster) -> list[str]:
-    if raster.driver != "GTI":
-        return [region.name for region in tile_lists.of_overlay(raster)]
-    return [tile_lists.index_of(raster)[0], *(region.name for region in tile_lists.of_tile_index(raster))]

@@ -1,9 +1,11 @@
 import _ctypes
 import ctypes
+import pickle
 import threading
 import zipfile
 
 import pytest
+from distributed.core import error_message
 from rasterio.env import get_gdal_config
 from scenes import YCBCR, gap, read, scene, write
 
@@ -11,6 +13,8 @@ from oto_tf import OtoError, geo
 from oto_tf.geo.read.access import open_bytes, settings
 from oto_tf.geo.read.hooks import library
 from oto_tf.geo.read.hooks.reports import secret_seen, write_errors_raised
+from oto_tf.geo.read.raster import Raster
+from oto_tf.geometry import Box
 
 
 @pytest.fixture
@@ -80,3 +84,14 @@ def test_error_handlers_are_put_back_by_the_last_to_leave(setter, context, monke
             ours = current()
         assert current() == ours != before
     assert current() == before
+
+
+def test_an_error_of_gdal_travels_from_a_dask_worker(tmp_path):
+    path = write(tmp_path / "a.tif", scene(64, 64), **YCBCR)
+    path.write_bytes(path.read_bytes()[:-500])
+    with pytest.raises(OtoError) as raised:
+        Raster.open(path).read(Box(0, 0, 64, 64))
+    cause = raised.value.__context__.__cause__
+    arrived = pickle.loads(error_message(raised.value)["exception"].data)
+    assert type(arrived) is type(raised.value) and str(arrived) == str(raised.value)
+    assert str(arrived.__context__.__cause__) == str(cause) and "CPLE" in type(cause).__name__

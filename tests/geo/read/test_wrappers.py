@@ -156,12 +156,36 @@ def test_a_tile_index_opens_only_the_tiles_that_are_needed(tiles, alone, tmp_pat
     assert gap(read(result.destination), alone[1][:40, :3]) <= 1
 
 
-def test_a_tile_index_follows_its_sort_field_and_leaves_what_it_resamples(tiles, alone, tmp_path):
+def test_a_tile_index_follows_its_sort_field_and_restores_what_it_resamples(tiles, alone, tmp_path):
     coarse = write(tmp_path / "coarse.tif", scene(HEIGHT // 2, WIDTH), transform=TRANSFORM @ Affine.scale(2), **YCBCR)
     outlines = ([(0, 0), (x, 0), (x, HEIGHT), (0, HEIGHT)] for x in (WIDTH, 2 * WIDTH))
     layer = area(*outlines).assign(location=[str(tiles[0]), str(coarse)], rank=[2, 1])
     layer.to_file(mosaic := tmp_path / "a.gti.gpkg", layer_metadata={"SORT_FIELD": "rank"})
-    assert gap(restored(mosaic), np.hstack([alone[1][:, :WIDTH], read(mosaic)[:, WIDTH:]])) <= 1
+    enlarged = restored(coarse).repeat(2, 0).repeat(2, 1)
+    assert gap(restored(mosaic), np.hstack([alone[1][:, :WIDTH], enlarged[:, WIDTH:]])) <= 1
+
+
+@pytest.mark.parametrize(
+    ("place", "settings", "nested"),
+    [
+        ({"transform": TRANSFORM @ Affine.translation(0.4, 0.3)}, {"RESAMPLING": "cubic"}, False),
+        ({}, {"RESAMPLING": "average", "RESX": "1", "RESY": "1", "MASK_BAND": "YES"}, False),
+        ({}, {"RESAMPLING": "bilinear", "RESX": "0.3", "RESY": "0.3", "NODATA": "7"}, True),
+        ({"crs": "+proj=tmerc +lon_0=-117 +k=0.9996 +x_0=500003.3 +datum=WGS84"}, {"RESAMPLING": "cubic"}, False),
+    ],
+)
+def test_a_tile_index_resamples_and_warps_restored_pixels(place, settings, nested, tmp_path):
+    def mosaic_of(tile):
+        if nested:
+            rasterio.shutil.copy(tile, tile := tile.with_suffix(".vrt"), driver="VRT")
+        layer = area([(0, 0), (WIDTH, 0), (WIDTH, HEIGHT), (0, HEIGHT)]).assign(location=tile.name)
+        layer.to_file(path := tile.with_suffix(".gti.gpkg"), layer_metadata={"RESX": "0.5", "RESY": "0.5"} | settings)
+        return path
+
+    source = write(tmp_path / "a.tif", scene(HEIGHT, WIDTH), **YCBCR | place | {"jpeg_quality": 30})
+    expected = read(mosaic_of(write(tmp_path / "b.tif", restored(source), **place)))
+    geo.restore(mosaic := mosaic_of(source), out := tmp_path / "out.tif", chunk=32)
+    assert gap(read(out), expected) <= 1 < gap(read(mosaic), expected) / 5
 
 
 def test_a_kmz_is_restored_at_its_finest_level(tmp_path):

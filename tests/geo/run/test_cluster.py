@@ -19,6 +19,7 @@ from oto_tf.geo.run import cluster, journal, scheduling
 from oto_tf.geo.run.job import prepare
 from oto_tf.geo.run.progress import ProgressBar
 from oto_tf.inference import models
+from oto_tf.inference.engines.choice import Runtime
 
 
 @pytest.fixture(scope="module")
@@ -131,8 +132,13 @@ def test_a_source_that_workers_cannot_read_is_named(address, ortho, tmp_path, mo
     assert not list(tmp_path.iterdir())
 
 
+@pytest.fixture
+def gpu_engine(monkeypatch):
+    monkeypatch.setattr(scheduling, "choose_runtime", lambda _: Runtime("TensorFlow", "float32", "GPU"))
+
+
 def test_with_several_gpus_the_work_goes_to_their_processes(
-    idle_client, ortho, expected, not_here, tmp_path, monkeypatch
+    idle_client, ortho, expected, not_here, gpu_engine, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "40,41")
     monkeypatch.setattr(cluster, "on_gpus", {2: idle_client}.get)
@@ -189,6 +195,12 @@ def test_losing_the_scheduler_keeps_the_finished_chunks(ortho, expected, tmp_pat
 @pytest.mark.parametrize(
     ("visible", "asked", "processes"), [("0,1,2", 2, 2), ("0,1", 8, 2), ("0,1", None, 0), ("0", 4, 0), ("-1", 4, 0)]
 )
-def test_workers_become_processes_only_with_several_gpus(visible, asked, processes, ortho, monkeypatch):
+def test_workers_become_processes_only_with_several_gpus(visible, asked, processes, ortho, gpu_engine, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert scheduling._gpu_processes(prepare(ortho).models, asked) == processes
+
+
+def test_the_cpu_engine_stays_on_threads_beside_several_gpus(ortho, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    monkeypatch.setenv("OTO_ENGINE", "onnx")
+    assert scheduling._gpu_processes(prepare(ortho).models, 4) == 0

@@ -205,3 +205,28 @@ def test_a_bad_grid_is_refused(options, message, pair):
 def test_metres_that_are_taken_for_degrees_are_refused(tmp_path):
     with pytest.raises(OtoError, match="limit is 256"):
         geo.open(write(tmp_path / "a.tif", scene(600, 600, 1)), crs=4326, resolution=0.003)
+
+
+def test_a_pansharpened_vrt_with_relative_paths(pair, tmp_path):
+    def sharpened(colours):
+        source = '<{0}{1}><SourceFilename relativeToVRT="1">{2}</SourceFilename><SourceBand>{3}</SourceBand></{0}>'
+        shutil.copy(colours, tmp_path)
+        bands = "".join(source.format("SpectralBand", f' dstBand="{n}"', colours.name, n) for n in (1, 2, 3))
+        pan = source.format("PanchroBand", "", "pan.tif", 1)
+        options = f"<PansharpeningOptions>{pan}{bands}</PansharpeningOptions>"
+        path = tmp_path / f"{colours.stem}.vrt"
+        path.write_text(f'<VRTDataset subClass="VRTPansharpenedDataset">{options}</VRTDataset>')
+        return path
+
+    write(tmp_path / "pan.tif", scene(176, 208, 1).repeat(2, 0).repeat(2, 1), transform=TRANSFORM @ Affine.scale(0.5))
+    geo.restore(vrt := sharpened(pair[0]), out := tmp_path / "out.tif", chunk=192)
+    expected = read(sharpened(pair[1]))
+    assert gap(read(out), expected) <= 1 < gap(read(vrt), expected) / 5
+
+
+def test_a_warp_of_deeper_pixels_is_within_one_level_too(tmp_path):
+    place = {"crs": "EPSG:32611", "transform": TRANSFORM @ Affine.scale(20)}
+    source = write(tmp_path / "a.tif", scene(64, 400, 1).astype("uint16") * 250, **place)
+    geo.restore(source, out := tmp_path / "out.tif", crs=4326, resampling="bilinear")
+    expected = gdal("gdalwarp", "-t_srs", "EPSG:4326", "-r", "bilinear", "-et", 0, source, tmp_path / "expected.tif")
+    assert gap(read(out), read(expected)) <= 1
