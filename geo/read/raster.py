@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from affine import Affine
 from rasterio.crs import CRS
+from rasterio.dtypes import dtype_rev, typename_fwd
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.io import DatasetReader
 
@@ -119,6 +120,10 @@ class Raster:
     @property
     def count(self) -> int:
         return len(self.colours)
+
+    @property
+    def gdal_type(self) -> str:
+        return str(typename_fwd[dtype_rev[self.dtype.name]])
 
     @property
     def pixel_bytes(self) -> int:

@@ -1,7 +1,5 @@
 """Restoring before GDAL warps, resamples or rescales: a mosaic is read with its sources swapped for restored ones."""
 
-import os
-import posixpath
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -17,7 +15,7 @@ from rasterio.enums import ColorInterp
 from oto_tf.geometry import Box
 
 from ..read import handles
-from ..read.access import is_virtual, no_georeferencing_warning, settings
+from ..read.access import no_georeferencing_warning, settings
 from ..read.documents import Document
 from ..read.hooks.computed_files import computed_file
 from ..read.mosaics import tile_index, vrt
@@ -113,8 +111,7 @@ class _Vrt:
             self.sources.append(replace(source, copied=False, redirected=False) if parent in masks else source)
             if element.tag == "GDALWarpOptions" and parent is self._root:
                 make_seamless(self._root, Raster.open(source.name, options=source.options))
-        folder = posixpath.dirname(raster.name if is_virtual(raster.name) else os.path.realpath(raster.name))
-        self.options = (("ROOT_PATH", folder),)
+        self.options = vrt.relative_to(raster)
 
     def with_only(self, names: dict[int, str | None]) -> Element:
         children: dict[Element, list[Element]] = {}

@@ -3,7 +3,7 @@
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from copy import deepcopy
-from functools import partial
+from functools import cache, partial
 from xml.etree.ElementTree import Element
 
 import rasterio.shutil
@@ -12,6 +12,7 @@ from oto_tf.inference.restoration import threads_for
 
 from ..detect.decision import MODEL_TAG
 from ..read.access import no_georeferencing_warning
+from ..read.mosaics.vrt import zoomable
 from ..read.overviews import overview_shapes, scaled_mask, scaled_pixels
 from ..run.footprint import Footprint
 from ..run.job import Job
@@ -34,8 +35,14 @@ class Content:
             metadata.set_tags(self._layout, "", {MODEL_TAG: name})
         mask = partial(scaled_mask, raster, raster.shape)
         levels = [Level(raster.shape, lambda box: read_restored(source, box).pixels, mask)]
-        for shape in overview_shapes(raster):
-            levels.append(Level(shape, partial(scaled_pixels, raster, shape), partial(scaled_mask, raster, shape)))
+        stored = cache(partial(zoomable, raster))  # It reads a mosaic's XML once more, which opening need not wait for.
+
+        def overview(shape: tuple[int, int]) -> Level:
+            return Level(
+                shape, lambda box: scaled_pixels(stored(), shape, box), lambda box: scaled_mask(stored(), shape, box)
+            )
+
+        levels += map(overview, overview_shapes(raster))
         self._tiff = VirtualTiff(raster, _template(self._layout), levels)
         self.size, self._restored = self._tiff.size, self._tiff.images[0]
         self._threads = threads_for([] if isinstance(source.model, str) else [source.model])

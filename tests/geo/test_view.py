@@ -17,6 +17,9 @@ from rasterio.enums import Resampling
 from scenes import TRANSFORM, YCBCR, gap, read, scene, vrt, write
 
 from oto_tf import OtoError, geo
+from oto_tf.geo.read.hooks.computed_files import computed_file
+from oto_tf.geo.read.mosaics.warping import warped
+from oto_tf.geo.read.sources.joining import joined
 from oto_tf.geo.run import virtual_tiff
 from oto_tf.geo.run.source import RestoredSource
 from oto_tf.geo.views import content
@@ -143,6 +146,25 @@ def test_a_view_of_a_warped_folder(tmp_path):
         assert gap(pixels, result.read()) == gap(mask, result.read_masks()) == 0 and 0.8 < mask.mean() / 255 < 0.9
     with pytest.raises(ConnectionRefusedError):
         ask(url)
+
+
+@pytest.mark.parametrize("profile", [{}, {"nodata": 0}, {"alpha": "yes", "photometric": "rgb"}])
+@pytest.mark.parametrize("by_gdal", [False, pytest.param(True, marks=needs_gdal)])
+def test_zooming_out_on_a_warped_mosaic_reads_the_files_overviews(profile, by_gdal, tmp_path):
+    (folder := tmp_path / "tiles").mkdir()
+    for left in (0, 768):
+        pixels, place = np.full((512, 512, 3 + ("alpha" in profile)), 255, "uint8"), Affine.translation(left, 0)
+        with rasterio.open(write(folder / f"{left}.tif", pixels, transform=TRANSFORM @ place, **profile), "r+") as file:
+            file.build_overviews([2, 4, 8])
+            file.write(np.full((3, 512, 512), 9, "uint8"), [1, 2, 3])
+    if by_gdal:
+        for command in ("gdalbuildvrt a.vrt tiles/0.tif tiles/768.tif", "gdalwarp -t_srs EPSG:3857 a.vrt b.vrt"):
+            subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+    view = content.Content(RestoredSource.open(tmp_path / "b.vrt" if by_gdal else warped(joined(folder), 3857)))
+    with computed_file(view) as name, rasterio.open(name, OVERVIEW_LEVEL=1) as overview:
+        row, mask = overview.read(1)[64], overview.dataset_mask()[64]
+    assert row[[60, 160, 260]].tolist() == [255, 0, 255]
+    assert mask[[60, 160, 260]].tolist() == [255, 255 * (by_gdal and not profile), 255]
 
 
 def test_reading_in_order_restores_each_tile_once_and_a_few_ahead(tmp_path, monkeypatch):

@@ -10,8 +10,6 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from rasterio.dtypes import dtype_rev, typename_fwd
-
 from oto_tf.geometry import Box
 
 from ..access import gdal_name, is_virtual, open_bytes
@@ -107,7 +105,7 @@ def with_tiles(raster: Raster, tiles: list[Region]) -> Element:
     for tag, value in settings.items():
         SubElement(root, tag).text = str(value)
     for number, (colour, nodata) in enumerate(zip(raster.colours, raster.nodata, strict=True), 1):
-        band = SubElement(root, "Band", band=str(number), dataType=typename_fwd[dtype_rev[raster.dtype.name]])
+        band = SubElement(root, "Band", band=str(number), dataType=raster.gdal_type)
         SubElement(band, "ColorInterp").text = colour.name.replace("grey", "gray")
         if nodata is not None:
             SubElement(band, "NoDataValue").text = repr(nodata)

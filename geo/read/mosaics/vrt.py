@@ -12,6 +12,8 @@ import numpy as np
 from oto_tf.geometry import Box
 
 from ..access import gdal_name, is_virtual
+from ..documents import Document
+from ..handles import Options
 from ..raster import Raster
 from . import warping
 from .regions import Rectangle, Region
@@ -69,6 +71,26 @@ def boxes_after(raster: Raster, region: Region, boxes: list[Box]) -> list[Box]:
     return [Box(*map(round, edges)).grown(4) & region.box for edges in moved.tolist()]
 
 
+def zoomable(raster: Raster) -> Raster:
+    """The same pixels. A warp gets overviews, or GDAL would warp a whole mosaic to show a thumbnail of it."""
+    if raster.driver != "VRT" or (options := (root := document(raster)).find("GDALWarpOptions")) is None:
+        return raster
+    source = input_of(options, raster)
+    inner = warping.through_overviews(root, zoomable(Raster.open(source.name, options=source.options)))
+    name = Document.of(root, raster.label, [inner, raster.name])
+    return replace(raster, name=name, stamp=None, options=relative_to(raster))
+
+
+def relative_to(raster: Raster) -> Options:
+    """The open options with which a copy of a VRT finds its relative sources."""
+    return (("ROOT_PATH", posixpath.dirname(_followed(raster))),)
+
+
+def _followed(vrt: Raster) -> str:
+    """GDAL follows a link to a VRT before it looks for the sources."""
+    return vrt.name if is_virtual(vrt.name) else os.path.realpath(vrt.name)
+
+
 def filled_without_imagery(raster: Raster) -> list[Box]:
     """Where it may hold alpha, a mask or an undeclared nodata value, whether or not an image band has a source."""
     root = document(raster)
@@ -104,8 +126,7 @@ def input_of(element: ElementTree.Element, vrt: Raster) -> Region:
     file = file_element(element)
     name = "" if file is None else file.text or ""
     if file is not None and file.get("relativeToVRT") == "1" and "://" not in name:
-        # GDAL follows a link to a VRT before it looks for the sources.
-        name = _beside(vrt.name if is_virtual(vrt.name) else os.path.realpath(vrt.name), name)
+        name = _beside(_followed(vrt), name)
     whole = (0.0, 0.0, float(vrt.shape[0]), float(vrt.shape[1]))
     source, target = (_rectangle(element.find(tag)) or whole for tag in ("SrcRect", "DstRect"))
     resampling = "average" if element.tag == "AveragedSource" else element.get("resampling", "near")

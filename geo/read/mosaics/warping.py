@@ -18,6 +18,7 @@ from ...errors import SourceError
 from ...limits import MAX_PIXELS, MAX_REDUCTION
 from ..access import settings
 from ..documents import Document
+from ..handles import Options
 from ..hooks.datasets import warp_to_vrt
 from ..raster import Raster
 
@@ -60,7 +61,6 @@ def warped(name: str, crs: Any = None, resolution: Resolution | None = None, res
     if height * width > MAX_PIXELS:
         raise ArgumentError(f"That grid has {width:,} x {height:,} px, which is past the limit. Check its units.")
     _set_source(root, raster.name)
-    root[:] = [child for child in root if child.tag != "SrcOvrLevel"]  # Zooming out may use the source's overviews.
     make_seamless(root, raster)
     parts = [raster.name]
     if raster.has_mask or not (raster.alpha_bands or None not in raster.nodata or _covers(root, raster)):
@@ -88,6 +88,24 @@ def make_seamless(root: Element, source: Raster) -> None:
         SubElement(root, f"Block{axis}Size").text = str(side)
         for band in root.findall("VRTRasterBand"):
             band.attrib.pop(f"block{axis}Size", None)
+
+
+def through_overviews(root: Element, source: Raster) -> str:
+    """Gives a warp overviews at every scale, and returns the name of the VRT that it now reads in place of `source`."""
+    plain = _with_overviews(source.shape, "nearest" if ColorInterp.palette in source.colours else "average")
+    for number, nodata in enumerate(source.nodata, 1):
+        band = SubElement(plain, "VRTRasterBand", dataType=source.gdal_type)
+        if nodata is not None:
+            SubElement(band, "NoDataValue").text = repr(nodata)
+        _add_source(band, source.name, str(number), source.options)
+    if source.has_mask:
+        mask = SubElement(SubElement(plain, "MaskBand"), "VRTRasterBand", dataType="Byte")
+        _add_source(mask, source.name, "mask,1", source.options)
+    _set_source(root, name := Document.of(plain, source.label, [source.name], source.stamp))
+    for options in root.iterfind("GDALWarpOptions"):
+        options[:] = [child for child in options if child.tag != "OpenOptions"]
+    root[:] = [child for child in root if child.tag != "SrcOvrLevel"]
+    return name
 
 
 def boxes_after(root: Element, boxes: list[Box]) -> list[Box]:
@@ -161,15 +179,12 @@ def _covers(root: Element, source: Raster) -> bool:
 
 def _add_mask(root: Element, source: Raster) -> str:
     """Masks what gdalwarp would leave black, by warping the source's mask. Returns the name of that warp."""
-    plain = Element("VRTDataset", rasterYSize=str(source.shape[0]), rasterXSize=str(source.shape[1]))
+    plain = _with_overviews(source.shape, "nearest")
     band = SubElement(plain, "VRTRasterBand", dataType="Byte")
     if source.has_mask:
-        _mask_source(band, source.name, "mask,1")
+        _add_source(band, source.name, "mask,1")
     else:
         SubElement(band, "NoDataValue").text, SubElement(band, "HideNoDataValue").text = "255", "1"
-    factors = [str(2**level) for level in range(1, (min(source.shape) // _SMALLEST_BLOCK).bit_length())]
-    if factors:  # Without overviews, zooming out would warp all of the mask.
-        SubElement(plain, "OverviewList").text = " ".join(factors)
     mask = Element("VRTDataset", root.attrib)
     SubElement(mask, "VRTRasterBand", dataType="Byte", subClass="VRTWarpedRasterBand")
     SubElement(mask, "BlockXSize").text, SubElement(mask, "BlockYSize").text = (
@@ -182,14 +197,26 @@ def _add_mask(root: Element, source: Raster) -> str:
     SubElement(SubElement(options, "BandList"), "BandMapping", src="1", dst="1")
     _set_source(mask, unwarped := Document.of(plain, source.label, [source.name], source.stamp))
     name = Document.of(mask, source.label, [unwarped])
-    _mask_source(SubElement(SubElement(root, "MaskBand"), "VRTRasterBand", dataType="Byte"), name, "1")
+    _add_source(SubElement(SubElement(root, "MaskBand"), "VRTRasterBand", dataType="Byte"), name, "1")
     return name
 
 
-def _mask_source(band: Element, name: str, number: str) -> None:
+def _with_overviews(shape: tuple[int, int], resampling: str) -> Element:
+    """A VRT without bands, whose overviews are reduced reads of its sources. A warp has those of what it warps."""
+    root = Element("VRTDataset", rasterYSize=str(shape[0]), rasterXSize=str(shape[1]))
+    factors = [str(2**level) for level in range(1, (max(shape) // _SMALLEST_BLOCK).bit_length()) if min(shape) >> level]
+    if factors:
+        SubElement(root, "OverviewList", resampling=resampling).text = " ".join(factors)
+    return root
+
+
+def _add_source(band: Element, name: str, number: str, options: Options = ()) -> None:
     source = SubElement(band, "SimpleSource")
     SubElement(source, "SourceFilename", relativeToVRT="0", shared="0").text = name
     SubElement(source, "SourceBand").text = number
+    given = SubElement(source, "OpenOptions")
+    for key, value in options:
+        SubElement(given, "OOI", key=key).text = value
 
 
 def _set_source(root: Element, name: str) -> None:

@@ -9,7 +9,6 @@ import numpy as np
 import rasterio
 from affine import Affine
 from rasterio.crs import CRS
-from rasterio.dtypes import dtype_rev, typename_fwd
 from rasterio.enums import ColorInterp
 
 from ...errors import SourceError
@@ -146,7 +145,7 @@ def _mosaic(files: list[_File]) -> Element:
 
 def _band(root: Element, file: _File, band: int, with_nodata: bool) -> Element:
     raster = file.raster
-    element = SubElement(root, "VRTRasterBand", dataType=typename_fwd[dtype_rev[raster.dtype.name]], band=str(band + 1))
+    element = SubElement(root, "VRTRasterBand", dataType=raster.gdal_type, band=str(band + 1))
     properties = {
         "ColorInterp": raster.colours[band].name.replace("grey", "gray"),
         "Description": file.descriptions[band],
