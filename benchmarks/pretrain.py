@@ -1,9 +1,9 @@
-"""Trains a shipped tiny or fast model, stage by stage. A run that is killed carries on when it is repeated.
+"""Trains a pretrained model further, from the one that is installed. A killed run carries on when it is repeated.
 
-    python benchmarks/pretrain.py DATA WORK NAME [--longer FACTOR]
+    python benchmarks/pretrain.py DATA WORK NAME [--minutes 20] [--weight 0.5] [--downstream FILE]
 
-DATA holds train/, train-wide/ and train-16bit/. `fast` starts from the model that is installed. The result is
-WORK/NAME.keras: copy it into oto_tf/weights/ and run `make graphs`.
+DATA holds train/, train-wide/ and train-16bit/. The result is WORK/NAME.keras: copy it into oto_tf/weights/, then run
+`make graphs` and `estimate.py --write`. It needs only arrays, so it also runs with KERAS_BACKEND=jax.
 """
 
 import argparse
@@ -12,24 +12,20 @@ from typing import Any
 
 import numpy as np
 import tifffile
-from testsets import sheet
+from sheets import sheet
 
 import oto_tf
 
-_PIXELS = {"patch": 96, "batch": 16}
-_FEATURES = {"downstream": "resnet18", "int8": True, "batch": 8}
-STAGES: dict[str, list[dict[str, Any]]] = {
-    "jpeg-fast": [_FEATURES | {"init": "fast", "steps": 6000, "rate": 0.00025, "reuse": 8}],
-    "jpeg-tiny": [
-        {"arch": "tiny", "steps": 2500, "rate": 0.003},
-        _PIXELS | {"steps": 18_000, "rate": 0.0025, "reuse": 12, "seed": 1},
-        _FEATURES | {"steps": 5000, "rate": 0.0005, "reuse": 8, "seed": 2},
-    ],
-    "jpeg2000-tiny": [
-        _PIXELS | {"init": "jpeg-tiny", "int8": False, "steps": 9000, "rate": 0.0015, "reuse": 24, "seed": 3},
-        _FEATURES | {"downstream_weight": 0.4, "steps": 4500, "rate": 0.0005, "seed": 4},
-    ],
-    "spiht-fast": [{"init": "fast", "int8": True, "steps": 1200, "batch": 8, "patch": 96, "rate": 0.00008, "reuse": 4}],
+_SMALL = {"batch": 128, "rate": 0.001}
+_LARGE = {"batch": 32, "rate": 0.0003}
+RECIPES: dict[str, dict[str, Any]] = {
+    "jpeg-tiny": _SMALL | {"downstream_weight": 0.8, "rate": 0.0015, "reuse": 16},
+    "jpeg-fast": _SMALL | {"downstream_weight": 0.5, "reuse": 16},
+    "jpeg-best": _LARGE | {"downstream_weight": 0.4, "reuse": 8},
+    "jpeg2000-tiny": _SMALL | {"downstream_weight": 0.25, "rate": 0.0015, "reuse": 96},
+    "jpeg2000-fast": _SMALL | {"downstream_weight": 0.25, "reuse": 64},
+    "jpeg2000-best": _LARGE | {"downstream_weight": 0.25, "reuse": 24},
+    "spiht-fast": {"downstream": None, "steps": 1200, "batch": 8, "rate": 0.00008, "reuse": 4},
 }
 
 
@@ -43,21 +39,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("name", choices=STAGES)
-    parser.add_argument("--longer", type=float, default=1, help="Multiplies the steps of every stage.")
+    parser.add_argument("name", choices=RECIPES)
+    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--weight", type=float, help="Of the feature loss, in place of the recipe's.")
+    parser.add_argument("--downstream", default="resnet18", help="ResNet-18's .safetensors file, where it is offline.")
+    parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
-    codec, start = options.name.partition("-")[0], {}
+    codec, out = options.name.partition("-")[0], options.work / "run" / f"{options.name}.keras"
+    settings = {"init": options.name, "int8": True, "patch": 96, "seed": 7, "downstream": options.downstream}
+    settings |= RECIPES[options.name] | ({"downstream_weight": options.weight} if options.weight else {})
+    out.parent.mkdir(parents=True, exist_ok=True)
     tiles = training_tiles(options.data, codec)
-    for number, stage in enumerate(STAGES[options.name]):
-        out = options.work / f"stage-{number}" / f"{options.name}.keras"
-        out.parent.mkdir(parents=True, exist_ok=True)
-        if not out.exists():
-            steps = max(round(stage["steps"] * options.longer), 1)
-            oto_tf.train(tiles, out, codec, resume=True, **start | stage | {"steps": steps})
-        start = {"init": out}
+    model = oto_tf.train(tiles, out, codec, resume=True, minutes=options.minutes, workers=options.workers, **settings)
     from oto_tf.saving import save_compact
 
-    save_compact(oto_tf.load(out), options.work / out.name)
+    save_compact(model, options.work / out.name)
 
 
 if __name__ == "__main__":

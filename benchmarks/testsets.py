@@ -12,15 +12,14 @@ from pathlib import Path
 
 import numpy as np
 from harm_matrix import decoded, jp2, read, tiff
-from PIL import Image
 from rasterio.errors import NotGeoreferencedWarning
+from sheets import sheet
 
 import oto_tf
 from oto_tf import geo
 from oto_tf.codecs import parse
 from oto_tf.inference.models import resolve
 
-TILE = 256
 CODECS = ("jpeg:20", "jpeg:50", "jpeg:75", "jpeg2000:20", "jpeg2000:80")
 SETS = ("sensors", "sensors-16bit", "aerial", "satellite", "held-out")
 
@@ -84,10 +83,6 @@ class TestSet:
                 write(unfinished / name, tile)
             unfinished.rename(folder)
         return [folder / f"{name}.{'jp2' if kind == 'jpeg2000' else 'tif'}" for name in self.tiles]
-
-
-def sheet(path: Path) -> np.ndarray:
-    return np.asarray(Image.open(path).convert("RGB")).reshape(-1, TILE, TILE, 3)
 
 
 def load(name: str, data: Path, work: Path, gdal_jpeg: bool = False) -> TestSet:

@@ -4,6 +4,7 @@
 
 DATA holds train/ and trees/. The score is average precision in percent, with a match within 10 px. Intervals are 95%,
 from a paired bootstrap over the test tiles. The first run trains the detectors, and WORK keeps them.
+The notebooks' trees.keras is the first of them.
 """
 
 import csv
@@ -12,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from testsets import TILE, TestSet, command_line, print_header, print_row, sheet
+from sheets import TILE, sheet
+from testsets import TestSet, command_line, print_header, print_row
 
 from oto_tf.backend import start_keras
 from oto_tf.codecs import JPEG
@@ -63,8 +65,7 @@ def detector(data: Path, path: Path, augmented: bool) -> Any:
     keras.utils.set_random_seed(0)
     model, random = u_net(), np.random.default_rng(0)
     if path.exists():
-        model.load_weights(path)
-        return model
+        return keras.saving.load_model(path)
     tiles, trees = labelled(data, "train")
     examples = list(zip(tiles.values(), map(heat_map, trees), strict=True))
     if augmented:
@@ -83,7 +84,8 @@ def detector(data: Path, path: Path, augmented: bool) -> Any:
     for _ in range(STEPS):
         model.train_on_batch(*(np.float32(each) for each in zip(*(patch() for _ in range(BATCH)), strict=True)))
     path.parent.mkdir(parents=True, exist_ok=True)
-    model.save_weights(path)
+    model = keras.Model(model.input, model.output)  # Without the optimiser's state.
+    model.save(path)
     return model
 
 
@@ -135,7 +137,7 @@ def main() -> None:
 
     print_header("Trained on", "Clean", "Quality", "JPEG", "Model", "Restored", "Change", "Share of the loss won back")
     for name, augmented in (("clean", False), ("augmented", True)):
-        model = detector(options.data, options.work / f"detectors/{name}.weights.h5", augmented)
+        model = detector(options.data, options.work / f"detectors/{name}.keras", augmented)
         clean = average_precision(model, test.clean, trees)
         for quality in options.qualities:
             before = average_precision(model, test.decoded(f"jpeg:{quality}"), trees)

@@ -51,7 +51,7 @@ class JpegExamples(Examples):
             codec = JPEG(mode="grey", tables=codec.tables)
         clean = stored(self._scene(window, side, codec.mode != "grey", rng), np.dtype("uint8"))
         values = dict(codec.passes(clean.shape[2], clean.dtype)[0].parameters)
-        values["dct_resampling"] = (rng.random(2) < (0.25, 0.4)).astype("int32")
+        values["dct_resampling"] = (rng.random(2) < (0.25, 0.2)).astype("int32")
         return Example({"clean": widened(clean, 3 if self.conditioned else 1)}, values)
 
     def _settings(self, rng: np.random.Generator) -> JPEG:
