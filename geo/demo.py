@@ -12,7 +12,7 @@ from oto_tf.metrics import psnr
 from .read.raster import Raster
 from .restoring import restore
 
-_CROP, _ZOOM, _CAPTION, _GUTTER = np.s_[262:358, 76:172], 4, 32, 8
+_CROP, _ZOOM, _CAPTION, _GUTTER = np.s_[56:152, 292:388], 4, 32, 8
 
 
 def run_demo(folder: Path, quality: int, model: str) -> tuple[float, float, Path]:
@@ -28,7 +28,7 @@ def run_demo(folder: Path, quality: int, model: str) -> tuple[float, float, Path
         truth, before, after = (r.read(r.extent).pixels for r in map(Raster.open, (sample, compressed, restored)))
     scores = psnr(truth, before), psnr(truth, after)
     panels = {f"JPEG, quality {quality}: {scores[0]:.2f} dB": before, f"Restored: {scores[1]:.2f} dB": after}
-    _side_by_side(panels | {"Original (Landsat, USGS)": truth}).save(picture)
+    _side_by_side(panels | {"Original (NAIP, USDA)": truth}).save(picture)
     return *scores, picture
 
 
