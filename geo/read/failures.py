@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from rasterio.env import get_gdal_config
 from rasterio.errors import RasterioIOError
@@ -13,8 +12,6 @@ from rasterio.errors import RasterioIOError
 from ..errors import SourceError
 from .hooks.reports import Message, messages
 from .hooks.vsi import forget_downloads
-
-T = TypeVar("T")
 
 GDAL_RETRIES = 3
 _PAUSES = 0, 0.25, 0.5, 1
@@ -58,7 +55,7 @@ def lost_metadata_raised(name: str) -> Iterator[None]:
         raise SourceError(f"{name} cannot be opened whole; part of it is missing or out of reach ({faults[0]})")
 
 
-def retried(action: Callable[[], T], may_be_remote: bool) -> T:
+def retried[T](action: Callable[[], T], may_be_remote: bool) -> T:
     """Repeats an action that fails, from fresh downloads. GDAL repeats a 503, but caches a body that was cut short."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     for pause in _PAUSES if may_be_remote else ():

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from oto_tf.backend import visible_gpus
 from oto_tf.errors import ArgumentError
@@ -15,10 +15,8 @@ from oto_tf.inference.restoration import chunk_threads, threads_for
 
 from .workers import current_worker
 
-Result = TypeVar("Result")
 
-
-def run_chunks(
+def run_chunks[Result](
     models: Sequence[Model],
     chunks: Sequence[Box],
     work: Callable[[Box], Result],

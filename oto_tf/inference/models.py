@@ -6,7 +6,7 @@ import json
 import os
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from .engines.onnx import OnnxEngine
 if TYPE_CHECKING:
     import keras
 
-ModelLike: TypeAlias = "str | os.PathLike[str] | Model | keras.Model"
+type ModelLike = str | os.PathLike[str] | Model | keras.Model
 """A `model` argument: a size, a pretrained model's name, a .keras file, a server's address, or a model."""
 
 SIZES = ("tiny", "fast", "best")

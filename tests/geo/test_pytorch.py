@@ -23,7 +23,7 @@ if __name__ == "__main__":
     coding = YCBCR | {"blockxsize": 16, "blockysize": 16}
     places = {f"{x}.tif": TRANSFORM @ Affine.translation(x, 0) for x in (0, 96)}
     files = [write(name, scene(96, 96), transform=place, **coding) for name, place in places.items()]
-    for source, method in ((files[0], "fork"), (files, "fork"), (files, "spawn")):
+    for source, method in ((files[0], "fork"), (files, "fork"), (files, "forkserver"), (files, "spawn")):
         restored = read(geo.restore(source, "restored.tif", overwrite=True).destination)
         stored, chips = np.hstack([read(file) for file in files]), geo.chips(source, 32)
         chips[0].unrestored  # The parent now has open files, GDAL's threads and an engine.

@@ -3,7 +3,7 @@
 import io
 import struct
 from collections.abc import Callable
-from typing import BinaryIO, NamedTuple, TypeAlias
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class Field(NamedTuple):
     offset: int = 0
 
 
-Directory: TypeAlias = "dict[int, Field | Directory]"
+type Directory = dict[int, Field | Directory]
 
 
 class Tiff:
