@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from oto_tf.codecs import Codec
-from oto_tf.inference.models import Model
+from oto_tf.inference.models import ModelLike
 
+from ..detect.headers import own_tags
 from ..errors import SourceError
 from ..read.access import open_raster
 from ..run.fingerprint import SETTINGS_TAG, SOURCE_TAG, origin_tags, source_versions
@@ -14,12 +16,12 @@ from ..run.source import RestoredSource
 
 
 def why_not_finished(
-    name: str, result: Path, model: Model | str, codec: Codec | None, aoi: str | None, options: Mapping[str, str]
+    name: str, result: Path, model: ModelLike, codec: Codec | str | None, aoi: Any, options: Mapping[str, object]
 ) -> str | None:
     """None if the file's own tags say that it came from this source with these settings, and otherwise a clause."""
     try:
         with open_raster(result) as dataset:
-            tags = dataset.tags()
+            tags = own_tags(dataset)
     except SourceError:
         return "cannot be read"
     if SOURCE_TAG not in tags:

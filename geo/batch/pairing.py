@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..detect.decision import MODEL_TAG
-from ..detect.headers import detect
+from ..detect.headers import detect, own_tags
+from ..detect.mark import MODEL_TAG
 from ..errors import DestinationError, FileError, SourceError
 from ..read.access import open_raster
 from ..read.sources.files_behind import files_behind
@@ -16,11 +16,11 @@ from ..read.sources.folders import find_rasters
 from ..redaction import public_name
 from ..run.fingerprint import SOURCE_TAG
 from ..write.destination import check_not_a_source, first_replaced
-from ..write.output import FORMATS
+from ..write.output import FORMATS, named_by
 
 
-def pair_up(sources: Sequence[str], folder: Path) -> list[tuple[str, Path]]:
-    """Each raster with its destination: its name with .tif, under the subfolders that it had in a source folder.
+def pair_up(sources: Sequence[str], folder: Path, format: str = "tif") -> list[tuple[str, Path]]:
+    """Each raster with its destination: its name with the format's suffix, under the subfolders that it had.
 
     Files that differ only in their suffix keep it, as in `scene.jp2.tif`.
     """
@@ -30,8 +30,8 @@ def pair_up(sources: Sequence[str], folder: Path) -> list[tuple[str, Path]]:
     stems = Counter(name.with_suffix("") for name in names.values())
     pairs: dict[Path, str] = {}
     for file, name in names.items():
-        if name.suffix.lower() not in (".tif", ".tiff"):
-            name = name.with_suffix(".tif" if stems[name.with_suffix("")] == 1 else f"{name.suffix}.tif")
+        if name.suffix.lower() not in FORMATS[format].suffixes:
+            name = name.with_suffix(f".{format}" if stems[name.with_suffix("")] == 1 else f"{name.suffix}.{format}")
         if (first := pairs.setdefault(folder / name, file)) != file:
             raise DestinationError(f"{first} and {file} would both be written to {folder / name}. Rename one.")
     if clash := first_replaced(pairs, (part for file in names for part in _files_of(file))):
@@ -41,7 +41,7 @@ def pair_up(sources: Sequence[str], folder: Path) -> list[tuple[str, Path]]:
 
 def check_not_a_file_name(folder: Path) -> None:
     """Refuses a new folder that is named like a raster, because the user probably wants one mosaic."""
-    if folder.suffix.lower() in (*FORMATS, ".vrt") and not folder.exists():
+    if (named_by(folder) or folder.suffix.lower() == ".vrt") and not folder.exists():
         raise DestinationError(
             f"Each source gets its own file, so the destination is a folder. Received: {folder}. "
             "For one mosaic, add --mosaic."
@@ -53,7 +53,7 @@ def check_not_an_original(source: str, destination: Path) -> None:
     if not destination.is_file():
         return
     with suppress(SourceError), open_raster(destination) as dataset:
-        if dataset.tags().keys().isdisjoint((MODEL_TAG, SOURCE_TAG)) and detect(dataset).codec:
+        if own_tags(dataset).keys().isdisjoint((MODEL_TAG, SOURCE_TAG)) and detect(dataset).codec:
             check_not_a_source(destination, files_behind(source))  # That message is clearer.
             raise DestinationError(
                 f"{destination} is compressed imagery, so it looks like a source. Check that the destination comes "

@@ -4,42 +4,28 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Literal
 
-from oto_tf.codecs import Codec
-from oto_tf.inference.models import Model
+from oto_tf.inference.models import resolve
 from oto_tf.inference.restoration import chunk_side, chunk_threads
 
-from .. import restoring
 from ..errors import DestinationError
+from ..read.access import gdal_name
 from ..read.mosaics.warping import warped
 from ..read.raster import Raster
 from ..run.scheduling import default_threads
+from ..write.running import Options, PathLike, Report, write_raster
 from .finished import why_not_finished
 from .pairing import check_not_an_original
 
 Pair = tuple[str, Path]
-Result = restoring.Report | Exception | Literal["done before"]
+Result = Report | Exception | Literal["done before"]
 
 _SMALL_SIDE, _SMALL_PIXEL_BYTES = 1024, 8
 
 
-class Options(TypedDict):
-    """The keyword arguments of `restore`, with the model and the codec already parsed."""
-
-    model: Model | str
-    codec: Codec | None
-    aoi: str | None
-    crs: str | None
-    resolution: str | None
-    resampling: str | None
-    chunk: int | None
-    workers: int | None
-    scheduler: str | None
-    creation_options: dict[str, str]
-    overwrite: bool
-    resume: bool
-    progress: bool
+def restore_one(source: str, destination: PathLike, options: Options) -> Report:
+    return write_raster(source, destination, options)
 
 
 def restore_all(pairs: Sequence[Pair], options: Options) -> Generator[tuple[str, Result], None, None]:
@@ -48,14 +34,14 @@ def restore_all(pairs: Sequence[Pair], options: Options) -> Generator[tuple[str,
     for pair in waiting:
         yield pair[0], (result := _restore(pair, options))
         # Starting TensorFlow silences standard error for a while, so files run one by one until it has started.
-        if isinstance(result, restoring.Report) and result.restored and not options["scheduler"]:
+        if isinstance(result, Report) and result.restored and not options["scheduler"]:
             break
     if rest := list(waiting):
         yield from _small_first(rest, options)
 
 
 def _small_first(pairs: Sequence[Pair], options: Options) -> Iterator[tuple[str, Result]]:
-    models = [] if isinstance(options["model"], str) else [options["model"]]
+    models = [] if isinstance(model := resolve(options["model"]), str) else [model]
     side = min([options["chunk"] or _SMALL_SIDE, _SMALL_SIDE, *map(chunk_side, models)])
     attempt = partial(_restore_if_small, options={**options, "workers": 1, "progress": False}, side=side)
     large = []
@@ -94,6 +80,6 @@ def _restore(pair: Pair, options: Options) -> Result:
                 raise DestinationError(f"{target} exists, but {reason}. Add --overwrite to replace it.")
         check_not_an_original(source, target)
         target.parent.mkdir(parents=True, exist_ok=True)
-        return restoring.restore(source, target, **options)
+        return restore_one(gdal_name(source), target, options)
     except Exception as error:
         return error

@@ -13,14 +13,15 @@ from .messages import explain, log
 from .options import Aoi, CodecOverride, Crs, Model, Resampling, Resolution
 
 if TYPE_CHECKING:
-    from ..batch.running import Options
+    from ..write.running import Options
 
 
 def restore(
     sources: Annotated[list[str], typer.Argument(metavar="SRC", help="Rasters, URLs, or folders of rasters.")],
-    destination: Annotated[str, typer.Argument(metavar="DST", help="The GeoTIFF or .zarr to write, or a folder.")],
+    destination: Annotated[str, typer.Argument(metavar="DST", help="A .tif, .png, .jpg, .jp2 or .zarr, or a folder.")],
     model: Model = "fast",
     codec: CodecOverride = None,
+    format: Annotated[str | None, typer.Option(metavar="tif|png|jpg|jp2", help="Of a folder's results.")] = None,
     aoi: Aoi = None,
     mosaic: Annotated[bool, typer.Option("--mosaic", help="Join all the sources into one result.")] = False,
     crs: Crs = None,
@@ -29,27 +30,31 @@ def restore(
     chunk: Annotated[int | None, typer.Option(metavar="PX", help="The side of a chunk; it sets the memory.")] = None,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Chunks at once, or GPUs if several.")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this dask cluster.")] = None,
-    co: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A COG creation option.")] = None,
+    co: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Such as COMPRESS=LZW or QUALITY=95.")
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing destination.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Finish an interrupted run.")] = False,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only errors.")] = False,
 ) -> None:
-    """Restore rasters into lossless Cloud Optimized GeoTIFFs."""
+    """Restore rasters into lossless Cloud Optimized GeoTIFFs, or another format."""
     from oto_tf import codecs
     from oto_tf.inference import models
 
     from .. import restoring
     from ..batch.pairing import check_not_a_file_name, check_not_an_original
     from ..read.sources.joining import joined
-    from ..write.output import format_of
+    from ..write.output import check_format, named_by
 
     if "" in (*sources, destination):
         raise ArgumentError("A file's name is empty.")
     if bad := [option for option in co or () if "=" not in option]:
         raise ArgumentError(f"A creation option is KEY=VALUE. Received: {bad[0]}")
+    check_format(format)
     options: Options = {
         "model": models.resolve(model),
         "codec": None if codec is None else codecs.parse(codec),
+        "format": format,
         "aoi": aoi,
         "crs": crs,
         "resolution": resolution,
@@ -65,7 +70,7 @@ def restore(
     if mosaic:
         sources = [joined(sources)]
     names_folder = destination.endswith(("/", os.sep)) or Path(destination).is_dir()
-    if format_of(destination).is_folder:
+    if named_by(destination) == "zarr":
         if len(sources) > 1:
             raise ArgumentError("A Zarr store takes one source. Add --mosaic to join several.")
         names_folder = False
@@ -88,7 +93,7 @@ def _restore_many(sources: list[str], folder: Path, options: "Options") -> None:
     from ..batch.running import restore_all
     from ..run.summary import counted
 
-    pairs = pair_up(sources, folder)
+    pairs = pair_up(sources, folder, options["format"] or "tif")
     counts = {"restored": 0, "unchanged": 0, "done before": 0}
     failed = []
     with closing(restore_all(pairs, options)) as results:

@@ -19,10 +19,10 @@ from ..read.access import is_remote
 from ..read.failures import retried
 from ..read.raster import Raster
 from .headers import Detection, detect, detect_tiles
+from .mark import ALREADY_RESTORED, MODEL_TAG
 from .pixels import detect_earlier, detect_in_pixels, image_info, sample_windows
 from .tile_stores import TileStore
 
-MODEL_TAG = "OTO_MODEL"
 CONTRADICTED = "its pixels contradict the given codec"
 _CELL, _CELL_MARGIN, _TRIES_A_CELL = 256, 48, 5
 
@@ -147,7 +147,7 @@ def _find_codec(
     if (found := detect_in_pixels(raster, restored_before)).codec:
         return found, "pixels"
     if restored_before:
-        return Detection(reason="it is already restored"), "header"
+        return Detection(reason=ALREADY_RESTORED), "header"
     stored = "it is not lossy-compressed" if header.is_known else f"the codec inside this {raster.driver} is not known"
     return Detection(reason=f"{stored}, and its pixels show no JPEG damage"), "pixels"
 

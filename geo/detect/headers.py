@@ -17,6 +17,7 @@ from ..errors import SourceError
 from ..read.access import is_remote, open_bytes, stored_file
 from . import jpeg2000_header, jpeg_header
 from .jpeg_header import JpegHeader, JpegHeaderError
+from .mark import ALREADY_RESTORED, CODING_TAG, MODEL_TAG, tags_in
 from .tile_stores import Database, Mrf, Nitf, Tiff, TileStore
 
 _RGB = {ColorInterp.red, ColorInterp.green, ColorInterp.blue}
@@ -49,6 +50,7 @@ class Detection:
         is_other_codec: Whether the reason is a lossy codec that only a user's model of pairs could restore.
         loss: How to report the loss, if the headers prove any. Those of reversible JPEG 2000 cannot.
         is_known: Whether the headers could be read at all. If not, the lack of a codec proves nothing.
+        mark: Our mark, if we wrote the stream.
     """
 
     codec: Codec | None = None
@@ -58,6 +60,7 @@ class Detection:
     is_other_codec: bool = False
     loss: str | None = None
     is_known: bool = True
+    mark: str = ""
 
 
 _jpeg = partial(Detection, loss="stored as JPEG")
@@ -70,14 +73,17 @@ def detect(dataset: DatasetReader) -> Detection:
         return Detection(reason="it is read at a reduced resolution, which has lost its block grid")
     try:
         if codestream := jpeg2000_header.read_header(dataset):
-            return Detection(codestream.codec, codestream.origin, loss=None if codestream.reversible else _LOSSY)
+            found = Detection(codestream.codec, codestream.origin, loss=None if codestream.reversible else _LOSSY)
+            return _marked(found, codestream.mark)
     except jpeg2000_header.HeaderError as error:
         raise SourceError(f"{dataset.name}: {error}") from None
     if structure.get("SOURCE_COLOR_SPACE") in ("CMYK", "YCbCrK") and "JPEG" in compression:
         return _no_model("CMYK JPEG")
     try:
         if dataset.driver == "GTiff" and compression in ("JPEG", "YCbCr JPEG"):
-            return _tiff(dataset, ycbcr=compression == "YCbCr JPEG")
+            found, tags = _tiff(dataset, ycbcr=compression == "YCbCr JPEG"), dataset.tags()
+            is_ours = MODEL_TAG in tags and tags.get(CODING_TAG) == str(found.codec).partition(",")[0]
+            return _jpeg(reason=ALREADY_RESTORED) if is_ours else found
         if dataset.driver == "JPEG":
             with open_bytes(stored_file(dataset)) as file:
                 return _from_headers((jpeg_header.parse(file),), _is_rgb(dataset))
@@ -94,6 +100,16 @@ def detect(dataset: DatasetReader) -> Detection:
     if compression.startswith("LERC") and float(structure.get("MAX_Z_ERROR", 0)):
         return _no_model("LERC")
     return Detection(is_known=dataset.driver in _KNOWN_FORMATS)
+
+
+def own_tags(dataset: DatasetReader) -> dict[str, str]:
+    """A dataset's tags, with those in our mark."""
+    return dataset.tags() | tags_in(detect(dataset).mark)
+
+
+def detect_stream(header: JpegHeader) -> Detection:
+    """What the header of a lone JPEG stream says."""
+    return _from_headers((header,), len(header.sampling) == 3)
 
 
 def detect_tiles(store: TileStore, dataset: DatasetReader, places: Sequence[Point]) -> dict[Point, Detection]:
@@ -124,8 +140,18 @@ def _no_model(name: str) -> Detection:
     return _jpeg(reason=f"it is lossy {name}, for which there is no model", is_other_codec=True, loss=_LOSSY)
 
 
+def _marked(found: Detection, mark: str) -> Detection:
+    if MODEL_TAG in tags_in(mark):
+        found = Detection(reason=ALREADY_RESTORED, loss=found.loss)
+    return replace(found, mark=mark)
+
+
 @lru_cache(maxsize=256)
 def _from_headers(headers: tuple[JpegHeader, ...], rgb: bool) -> Detection:
+    return _marked(_jpeg_codec(headers, rgb), headers[0].mark)
+
+
+def _jpeg_codec(headers: tuple[JpegHeader, ...], rgb: bool) -> Detection:
     """One codec for the streams of one tile's bands. Where their tables differ it takes the finer steps."""
     first = headers[0]
     if not all(header.tables for header in headers):

@@ -11,10 +11,10 @@ from oto_tf.codecs import JPEG2000
 from oto_tf.errors import OtoError
 
 from ..read.access import open_bytes, stored_file
-from . import nitf
+from . import mark, nitf
 
 _START = b"\xff\x4f\xff\x51"  # SOC, then SIZ
-_COD, _SOT = 0xFF52, 0xFF90
+_COD, _COM, _SOT = 0xFF52, 0xFF64, 0xFF90
 _JP2_SIGNATURE = b"\x00\x00\x00\x0cjP  "
 _MAX_PARTS = 10_000  # Boxes or marker segments before the one that we want. Real files have a handful.
 
@@ -36,6 +36,7 @@ class Codestream:
         reversible: Whether the filter is the 5/3.
         colour_transform: Whether components 1 to 3 are coded as luma and chroma.
         length: The codestream's size in bytes.
+        mark: Our mark, if we wrote it.
     """
 
     shape: tuple[int, int]
@@ -46,6 +47,7 @@ class Codestream:
     reversible: bool
     colour_transform: bool
     length: int
+    mark: str = ""
 
     @property
     def bits_per_sample(self) -> float:
@@ -144,4 +146,18 @@ def _main_header(file: BinaryIO, start: int, stop: int) -> Codestream:
         reversible=transform == 1,
         colour_transform=colour_transform == 1,
         length=stop - start,
+        mark=_mark(file, position),
     )
+
+
+def _mark(file: BinaryIO, position: int) -> str:
+    """Our mark, from the first comment in the rest of the main header."""
+    for _ in range(_MAX_PARTS):
+        marker, length = struct.unpack(">HH", _read(file, position, 4).ljust(4, b"\0"))
+        if marker in (_COM, _SOT) or length < 2:
+            break
+        position += 2 + length
+    comment = file.read(length - 2)[2:] if marker == _COM and length > 2 else b""
+    # rasterio writes it in capitals.
+    tags = mark.tags_in(mark.after(mark.SIGNATURE.upper(), comment))
+    return mark.text_of({key: value.lower() for key, value in tags.items()})

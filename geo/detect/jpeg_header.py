@@ -11,6 +11,8 @@ import numpy as np
 from oto_tf.codecs.transforms import ZIGZAG
 from oto_tf.errors import OtoError
 
+from . import mark
+
 _SOI, _EOI, _SOS, _DQT, _JFIF, _ADOBE = 0xD8, 0xD9, 0xDA, 0xDB, 0xE0, 0xEE
 _DCT_FRAMES, _LOSSLESS_FRAMES = {0xC0, 0xC1, 0xC2, 0xC9, 0xCA}, {0xC3, 0xCB, 0xF7}
 _NO_LENGTH = {0x00, 0x01, _SOI, _EOI, *range(0xD0, 0xD8)}
@@ -30,12 +32,14 @@ class JpegHeader:
         sampling: Each component's (across, down) sampling factors.
         bits: The sample precision.
         ycbcr: Whether a decoder takes three components for luma and chroma.
+        mark: Our mark, if we wrote the stream.
     """
 
     tables: tuple[tuple[int, ...], ...]
     sampling: tuple[tuple[int, int], ...]
     bits: int
     ycbcr: bool
+    mark: str = ""
 
 
 def parse(stream: BinaryIO, shared_tables: bytes = b"") -> JpegHeader:
@@ -62,7 +66,8 @@ def parse(stream: BinaryIO, shared_tables: bytes = b"") -> JpegHeader:
     else:
         ycbcr = names != b"RGB"
     used = tuple(tables[selector] for selector in selectors) if kind in _DCT_FRAMES else ()
-    return JpegHeader(used, tuple(divmod(factor, 16) for factor in factors), frame[0], ycbcr and len(names) == 3)
+    own = mark.after(mark.jpeg_signature(used), found[mark.JPEG_MARKER]) if mark.JPEG_MARKER in found else ""
+    return JpegHeader(used, tuple(divmod(factor, 16) for factor in factors), frame[0], ycbcr and len(names) == 3, own)
 
 
 def up_to_scan(stream: BinaryIO) -> bytes:

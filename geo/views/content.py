@@ -10,7 +10,7 @@ import rasterio.shutil
 
 from oto_tf.inference.restoration import threads_for
 
-from ..detect.decision import MODEL_TAG
+from ..detect.mark import MODEL_TAG
 from ..read.access import no_georeferencing_warning
 from ..read.mosaics.vrt import zoomable
 from ..read.overviews import overview_shapes, scaled_mask, scaled_pixels

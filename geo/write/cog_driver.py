@@ -1,34 +1,26 @@
 """Calling GDAL's COG driver: its creation options, and the copy of a VRT to a Cloud Optimized GeoTIFF."""
 
-import threading
 from collections.abc import Mapping
-from concurrent.futures import Future, wait
-from contextlib import suppress
-from copy import deepcopy
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement
 
 import rasterio.shutil
 from rasterio.enums import ColorInterp
+from rasterio.io import DatasetReader
 
 from oto_tf.backend import forked
 
 from ..errors import DestinationError
-from ..read import handles
-from ..read.access import GDAL_ERRORS, cause_of, no_georeferencing_warning, open_raster, settings
-from ..read.hooks.reports import option_warnings, write_errors_raised
+from ..read.access import open_raster
 from ..read.raster import Raster
-from . import gdal_xml
-from .destination import sync
+from . import gdal_copy, gdal_xml
 
+AS_RGB = {"PHOTOMETRIC": "RGB"}
+"""Asks `write` for JPEG whose bands are coded alone."""
 _TAKE_A_PREDICTOR = ("ZSTD", "DEFLATE", "LZW")
 _ONLY_8_BITS = ("JPEG", "WEBP")
 _DOMAINS_ALWAYS_COPIED = ("", "RPC", "IMD", "IMAGERY", "COLOR_PROFILE", "xml:XMP")
-_CACHE = 64 * 2**20
-_SYNC_SECONDS = 0.1
-_QUICK_PIXELS, _SMALL_TILE = 2**20, 256
-# GDAL would compress the overviews in its temporary file only to decompress them again, which doubles the time.
-_WRITING = {"COG_TMP_COMPRESSION": "NONE", "GTIFF_DIRECT_IO": "YES"}
+_SMALL_TILE = 256
 
 
 def creation_options(raster: Raster, wanted: Mapping[str, object], layout: Element) -> dict[str, str]:
@@ -50,21 +42,8 @@ def creation_options(raster: Raster, wanted: Mapping[str, object], layout: Eleme
         options["PREDICTOR"] = "YES"
     options |= given
     if given:
-        _try(options, layout)
+        gdal_copy.try_options("COG", options, layout)
     return options
-
-
-def _try(options: Mapping[str, str], layout: Element) -> None:
-    tiny = deepcopy(layout)
-    tiny.attrib = {"rasterXSize": "16", "rasterYSize": "16"}
-    with rasterio.MemoryFile() as file, option_warnings() as faults:
-        try:
-            with settings(), no_georeferencing_warning():
-                rasterio.shutil.copy(gdal_xml.text_of(tiny), file.name, driver="COG", **options)
-        except GDAL_ERRORS as error:
-            faults.append(cause_of(error))
-    if faults:
-        raise DestinationError(f"The creation options cannot be used: {faults[0]}")
 
 
 def write(root: Element, target: Path, options: Mapping[str, str]) -> None:
@@ -77,34 +56,24 @@ def write(root: Element, target: Path, options: Mapping[str, str]) -> None:
     # the unusual domains go into a sidecar.
     has_band_tags = any(not tags.get("domain") and len(tags) for tags in root.findall("VRTRasterBand/Metadata"))
     in_sidecar = has_band_tags or any(tags.get("domain", "").startswith("json:") for tags in root.iter("Metadata"))
-    done: Future[None] = Future()
-
-    def copy() -> None:
-        try:
-            with (
-                settings(one_thread=False, **_WRITING),
-                handles.cache_of(_CACHE),
-                rasterio.MemoryFile(gdal_xml.text_of(root).encode(), ext=".vrt") as vrt,
-                open_raster(vrt.name) as source,
-                write_errors_raised(),
-            ):
-                domains = "AUTO" if in_sidecar else "YES"
-                rasterio.shutil.copy(source, target, driver="COG", **{"COPY_SRC_MDD": domains, **options})
-            _write_sidecar(root, target, with_domains=in_sidecar)
-            done.set_result(None)
-        except BaseException as error:
-            done.set_exception(error)
-
-    if int(root.attrib["rasterXSize"]) * int(root.attrib["rasterYSize"]) <= _QUICK_PIXELS:
-        copy()  # A new thread would spend longer on opening PROJ's database.
+    options = {"COPY_SRC_MDD": "AUTO" if in_sidecar else "YES", **options}
+    if AS_RGB.items() <= options.items():
+        gdal_copy.run(root, target, lambda source: _copy_as_rgb(source, target, options))
     else:
-        # GDAL cannot be interrupted, so it works in a thread that Ctrl-C can leave behind.
-        threading.Thread(target=copy, daemon=True).start()
-    # Syncing while GDAL compresses makes the last sync short.
-    while not wait([done], _SYNC_SECONDS).done:
-        with suppress(FileNotFoundError):
-            sync(target)
-    done.result()
+        gdal_copy.copy(root, target, "COG", options)
+    _write_sidecar(root, target, with_domains=in_sidecar)
+
+
+def _copy_as_rgb(source: DatasetReader, target: Path, options: Mapping[str, str]) -> None:
+    """The COG driver cannot, but the GTiff driver copies a lossless COG in the same layout."""
+    lossless = target.with_name(f"lossless-{target.name}")
+    first = {key: value for key, value in options.items() if key not in (*AS_RGB, "QUALITY", "OVERVIEW_QUALITY")}
+    rasterio.shutil.copy(source, lossless, driver="COG", **first | {"COMPRESS": "ZSTD", "LEVEL": "1"})
+    shared = ("COMPRESS", "PHOTOMETRIC", "BIGTIFF", "NUM_THREADS", "SPARSE_OK", "COPY_SRC_MDD")
+    second = {key: options[key] for key in shared if key in options} | {"JPEG_QUALITY": options["QUALITY"]}
+    with open_raster(lossless) as cog:
+        second |= dict.fromkeys(("BLOCKXSIZE", "BLOCKYSIZE"), str(cog.block_shapes[0][0]))
+        rasterio.shutil.copy(cog, target, driver="GTiff", TILED="YES", COPY_SRC_OVERVIEWS="YES", **second)
 
 
 def not_kept(root: Element) -> list[str]:

@@ -18,6 +18,7 @@ from ..run.journal import folder_for
 # Lossless imagery takes about this share of its raw size, and overviews add a third.
 _COMPRESSED_SHARE, _OVERVIEW_SHARE = 0.7, 1 / 3
 _SIDECARS = (".aux.xml", ".ovr", ".msk")
+_WORLD_FILES = {".jpg": ".jgw", ".jpeg": ".jgw", ".png": ".pgw"}
 _PROBES = 64
 
 
@@ -67,7 +68,7 @@ def first_replaced(destinations: Iterable[Path], sources: Iterable[str]) -> Path
         identity: path
         for path in destinations
         if path.name
-        for each in (path, folder_for(path), *(Path(f"{path}{suffix}") for suffix in _SIDECARS))
+        for each in (path, folder_for(path), *sidecars_of(path))
         if (identity := _identity(each))
     }
     folders: set[Path] = set()
@@ -79,6 +80,15 @@ def first_replaced(destinations: Iterable[Path], sources: Iterable[str]) -> Path
             if (identity := _identity(each)) and identity in doomed:
                 return doomed[identity]
     return None
+
+
+def world_file(path: Path) -> Path | None:
+    suffix = _WORLD_FILES.get(path.suffix.lower())
+    return path.with_suffix(suffix) if suffix else None
+
+
+def sidecars_of(path: Path) -> list[Path]:
+    return [*(Path(f"{path}{suffix}") for suffix in _SIDECARS), *filter(None, [world_file(path)])]
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
@@ -116,12 +126,11 @@ def sync(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def publish(result: Path, path: Path, overwrite: bool) -> None:
+def publish(result: Path, path: Path, overwrite: bool, with_sidecars: bool = True) -> None:
     """Renames the result into place. The old file's sidecars are deleted, or GDAL would apply them to the new one."""
     sync(result)
     check_file(path, overwrite)
-    for suffix in _SIDECARS:
-        new, old = (file.with_name(file.name + suffix) for file in (result, path))
+    for new, old in zip(sidecars_of(result), sidecars_of(path), strict=True) if with_sidecars else ():
         if new.exists():
             new.replace(old)
         elif os.path.lexists(old):

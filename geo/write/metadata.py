@@ -1,9 +1,11 @@
 """The result's georeferencing and metadata, copied from the source. Every format is written from this."""
 
+import base64
 import re
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
+from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement
 
 import rasterio.shutil
@@ -13,10 +15,11 @@ from rasterio.io import DatasetReader
 from oto_tf import __version__
 from oto_tf.geometry import Box
 
-from ..detect.decision import MODEL_TAG
+from ..detect import mark
+from ..detect.headers import detect
 from ..read.access import no_georeferencing_warning
 from ..read.metadata.embedded import embedded_in
-from ..read.metadata.tiff_directory import EXIF, Directory
+from ..read.metadata.tiff_directory import EXIF, Directory, serialise
 from ..read.prj import crs_of
 from ..read.raster import BITS_TAG
 from ..run.job import Job
@@ -26,7 +29,7 @@ from . import gdal_xml
 # These describe how the source was stored, or values that restoring changes.
 _STALE_DOMAINS = {"IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "rio_creation_kwds", "rio_overview"}
 _STALE_DOMAINS |= {"xml:VRT"}
-_STALE_KEYS = ("STATISTICS_", "TIFFTAG_MINSAMPLEVALUE", "TIFFTAG_MAXSAMPLEVALUE", "OVR_RESAMPLING_ALG")
+_STALE_KEYS = ("STATISTICS_", "TIFFTAG_MINSAMPLEVALUE", "TIFFTAG_MAXSAMPLEVALUE", "OVR_RESAMPLING_ALG", mark.CODING_TAG)
 _DOCUMENTS = ("xml:", "json:")
 # GDAL nests a document in the VRT, well-formed or not. Its text is taken from the dataset instead.
 _PARSED_DOCUMENT = re.compile(rb'^( +)<Metadata domain="xml:[^>]*[^/]>$.*?^\1</Metadata>', re.DOTALL | re.MULTILINE)
@@ -46,24 +49,51 @@ class Layout:
         vrt: What GDAL can express, as a VRT without sources.
         tiff_tags: What it cannot: EXIF, GPS and the other tags that describe a picture.
         not_kept: What the source holds and no format does, as nouns.
+        whole_file: The source, if it is a local file and all of it is written.
+        mirrored: Whether the result takes its source's place in a copy of a folder, beside the same sidecars.
+        filled: How many pixels the VRT's sources cover, once it has them.
     """
 
     vrt: Element
     tiff_tags: Directory
     not_kept: list[str]
+    whole_file: Path | None = None
+    mirrored: bool = False
+    filled: int = 0
+
+    @property
+    def mark(self) -> str:
+        items = (item for tags in self.vrt.findall("Metadata") if not tags.get("domain") for item in tags)
+        return mark.text_of({item.attrib["key"]: item.text or "" for item in items})
+
+    @property
+    def exif(self) -> bytes:
+        return b"II*\0\x08\0\0\0" + serialise(self.tiff_tags, 8, is_big=False) if self.tiff_tags else b""
+
+    @property
+    def xmp(self) -> bytes:
+        return self.vrt.findtext("Metadata[@domain='xml:XMP']", "").strip().encode()
+
+    @property
+    def icc(self) -> bytes:
+        profile = self.vrt.findtext("Metadata[@domain='COLOR_PROFILE']/MDI[@key='SOURCE_ICC_PROFILE']", "")
+        return base64.b64decode(profile)
 
 
-def describe(job: Job, origin_tags: Mapping[str, str]) -> Layout:
+def describe(job: Job, origin_tags: Mapping[str, str], mirrored: bool = False) -> Layout:
     embedded = embedded_in(job.raster)
     if job.footprint.box != job.raster.extent and isinstance(exif := embedded.tags.get(EXIF), dict):
         embedded.tags[EXIF] = {tag: value for tag, value in exif.items() if tag not in _EXIF_SIZE}
-    return Layout(_vrt_of(job, origin_tags), embedded.tags, embedded.others)
+    whole_file = Path(job.raster.name) if job.raster.stamp and job.footprint.area is None else None
+    return Layout(_vrt_of(job, origin_tags), embedded.tags, embedded.others, whole_file, mirrored)
 
 
 def _vrt_of(job: Job, origin_tags: Mapping[str, str]) -> Element:
     with job.raster.dataset() as dataset:
         root = gdal_xml.parse(_PARSED_DOCUMENT.sub(b"", _as_vrt(dataset)))
         domains = [_domains(dataset, number) for number in (0, *dataset.indexes)]
+        # A lossy result of ours stays marked in another format.
+        earlier = {} if job.models else mark.tags_in(detect(dataset).mark)
         bits = dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS")
         if not root.findtext("SRS") and (crs := crs_of(dataset)):
             SubElement(root, "SRS").text = crs.to_wkt()
@@ -76,7 +106,7 @@ def _vrt_of(job: Job, origin_tags: Mapping[str, str]) -> Element:
         band.attrib = {"dataType": band.attrib["dataType"].replace("CInt16", "CFloat32"), "band": band.attrib["band"]}
         if job.raster.driver == "NITF" and (colour := band.find("ColorInterp")) is not None:
             colour.text = _DECODED_COLOURS.get(colour.text or "", colour.text)
-    domains[0][""] = {**_restoration_tags(job), **origin_tags, **({BITS_TAG: bits} if bits else {})}
+    domains[0][""] = {**earlier, **_restoration_tags(job), **origin_tags, **({BITS_TAG: bits} if bits else {})}
     for owner, own_domains in zip((root, *root.findall("VRTRasterBand")), domains, strict=True):
         for domain, tags in own_domains.items():
             if domain.startswith(_DOCUMENTS):
@@ -118,7 +148,7 @@ def _restoration_tags(job: Job) -> dict[str, str]:
         return {}
     codecs = list(dict.fromkeys(outcome.codec or "" for outcome in outcomes_of(job) if outcome.model))
     return {
-        MODEL_TAG: "; ".join(model.card.name for model in job.models),
+        mark.MODEL_TAG: "; ".join(model.card.name for model in job.models),
         "OTO_MODEL_VERSION": "; ".join(str(m.card.provenance.get("version", m.digest)) for m in job.models),
         "OTO_CODEC": "; ".join(codecs[:16]),
         "OTO_VERSION": __version__,

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -29,8 +29,6 @@ _MARKERS = ("zarr.json", ".zgroup", ".zarray")
 class ZarrOutput:
     """An `Output` that is a Zarr store."""
 
-    is_folder: ClassVar[bool] = True
-
     @staticmethod
     def check_destination(target: str | os.PathLike[str], overwrite: bool) -> Path:
         """The store's path. An existing folder is replaced only if it is a Zarr store, or empty."""
@@ -49,7 +47,7 @@ class ZarrOutput:
         self, folder: Path, job: Job, plan: Plan, layout: metadata.Layout, options: Mapping[str, object]
     ) -> None:
         if options:
-            raise ArgumentError(f"Creation options are for a GeoTIFF, not for Zarr. Received: {', '.join(options)}")
+            raise ArgumentError(f"Creation options are not for Zarr. Received: {', '.join(options)}")
         self.folder, self.job, self.plan, self._layout = folder, job, plan, layout.vrt
         self.not_kept = [*layout.not_kept, *(["EXIF and TIFF tags in their own form"] if layout.tiff_tags else [])]
         self.root = folder.absolute() / STORE
@@ -84,7 +82,7 @@ class ZarrOutput:
     def store(self, chunk: Box, stored: str) -> str:
         return stored  # The worker has written the chunk.
 
-    def publish(self, finished: Mapping[int, str], path: Path, overwrite: bool) -> None:
+    def publish(self, finished: Mapping[int, str], path: Path, overwrite: bool) -> str:
         # GDAL's Zarr driver reads no rotation, control points, RPCs, colours or mask, so a VRT provides them.
         # The VRT is in the array's folder, because zarr warns of a stray file in a group's.
         mask, whole = f"../{MASK}" if self.job.footprint.has_mask else None, Box.of_shape(self.plan.box.shape)
@@ -96,6 +94,7 @@ class ZarrOutput:
         if os.path.lexists(path):
             path.rename(self.folder / "replaced")
         self.root.rename(path)
+        return ""
 
     def _checksum(self, index: int) -> str:
         """The checksum of a chunk's files. A blank chunk has none until the store is published."""

@@ -38,7 +38,7 @@ def test_bad_sources_and_destinations(oto, source, tmp_path):
     fails(oto("restore", "", out), "name is empty", out)
     fails(oto("restore", tmp_path / "h\udcf6he.tif", out), "not UTF-8", out)
     fails(oto("restore", source, tmp_path / "h\udcf6he.tif"), "not UTF-8", out)
-    fails(oto("restore", source, tmp_path / "out.jpg"), "is a GeoTIFF", out)
+    fails(oto("restore", source, tmp_path / "out.nc"), "is named .tif", out)
     fails(oto("restore", source), "Missing argument", out)
     fails(oto("restore", source, out, "--chunk", 0), "from 1 up", out)
     fails(oto("restore", source, out, "--workers", 0), "at least one worker", out)

@@ -10,7 +10,7 @@ from runs import OTO, fails
 from scenes import YCBCR, gap, read, scene, write
 
 from oto_tf import geo
-from oto_tf.geo import restoring
+from oto_tf.geo.batch import running
 
 
 @pytest.fixture
@@ -55,29 +55,29 @@ def test_files_side_by_side_get_the_pixels_that_each_gets_alone(oto, folder, tmp
 
 def test_only_files_that_fit_in_a_chunk_share_the_machine(oto, folder, tmp_path, monkeypatch):
     write(folder / "05.tif", scene(200, 200), **YCBCR)
-    alone, restore = [], restoring.restore
+    alone, restore = [], running.write_raster
 
-    def watched(source, target, **options):
+    def watched(source, target, options):
         if threading.current_thread() is threading.main_thread():
             alone.append(target.name)
-        return restore(source, target, **options)
+        return restore(source, target, options)
 
-    monkeypatch.setattr(restoring, "restore", watched)
+    monkeypatch.setattr(running, "write_raster", watched)
     assert oto("restore", folder, tmp_path / "out", "--chunk", 128).status == 0
     assert alone == ["00.tif", "05.tif"]
 
 
 def test_an_interrupt_starts_no_more_files_and_the_rest_can_be_resumed(oto, folder, tmp_path, monkeypatch):
-    restore = restoring.restore
+    restore = running.write_raster
 
-    def interrupted(source, target, **options):
+    def interrupted(source, target, options):
         if target.name == "02.tif":
             raise KeyboardInterrupt
         time.sleep(0.05)
-        return restore(source, target, **options)
+        return restore(source, target, options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(restoring, "restore", interrupted)
+        patch.setattr(running, "write_raster", interrupted)
         assert oto("restore", folder, tmp_path / "out", "--workers", 2).status == 130
     done = len(list((tmp_path / "out").iterdir()))
     assert done < 12
@@ -103,8 +103,8 @@ def test_a_result_is_done_only_if_its_tags_say_so(oto, tmp_path):
 
 
 def test_an_unforeseen_error_stops_one_file_and_shows_no_traceback(oto, tmp_path, monkeypatch):
-    sources, restore = [write(tmp_path / f"{name}.tif", scene(16, 16)) for name in "ab"], restoring.restore
-    monkeypatch.setattr(restoring, "restore", lambda a, *b, **c: {}["odd"] if "a.tif" in a else restore(a, *b, **c))
+    sources, restore = [write(tmp_path / f"{name}.tif", scene(16, 16)) for name in "ab"], running.write_raster
+    monkeypatch.setattr(running, "write_raster", lambda a, *b, **c: {}["odd"] if "a.tif" in a else restore(a, *b, **c))
     result = oto("restore", *sources, tmp_path / "out")
     assert "Unexpected KeyError: 'odd'" in result.err and "1 unchanged, 1 failed" in result.err
     fails(oto("restore", sources[0], tmp_path / "one.tif"), "Unexpected KeyError", tmp_path / "one.tif")

@@ -14,10 +14,10 @@ from scenes import YCBCR, area, gap, read, scene, write
 
 import oto_tf
 from oto_tf import geo
-from oto_tf.geo import restoring
 from oto_tf.geo.run import cluster, journal, scheduling
 from oto_tf.geo.run.job import prepare
 from oto_tf.geo.run.progress import ProgressBar
+from oto_tf.geo.write import running
 from oto_tf.inference import models
 from oto_tf.inference.engines.choice import Runtime
 
@@ -71,7 +71,7 @@ def impatient():
 
 
 def test_every_door_to_a_cluster_gives_the_same_pixels(oto, address, ortho, expected, not_here, tmp_path, monkeypatch):
-    monkeypatch.setattr(restoring, "engines_of", lambda _: ["this process"])
+    monkeypatch.setattr(running, "engines_of", lambda _: ["this process"])
     assert oto("restore", ortho, tmp_path / "cli.tif", "--scheduler", address, "--chunk", 48).status == 0
     assert oto("restore", ortho, tmp_path / "cli.zarr", "--scheduler", address, "--chunk", 48).status == 0
     with Client(address):

@@ -132,7 +132,7 @@ def test_only_a_store_is_replaced_and_only_when_asked(oto, ortho, tmp_path):
     other.mkdir()
     (other / "thesis.txt").write_text("mine")
     assert "not a Zarr store" in oto("restore", inside, other, "--overwrite").err
-    assert "GeoTIFF" in oto("restore", inside, tmp_path / "new.zarr", "--co", "COMPRESS=LZW").err
+    assert "not for Zarr" in oto("restore", inside, tmp_path / "new.zarr", "--co", "COMPRESS=LZW").err
     assert inside.exists()
     assert (other / "thesis.txt").exists()
 

@@ -1,0 +1,80 @@
+"""Having one of GDAL's drivers copy a VRT to a file."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
+from copy import deepcopy
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+import rasterio.shutil
+from rasterio.io import DatasetReader
+
+from ..errors import DestinationError
+from ..read import handles
+from ..read.access import GDAL_ERRORS, cause_of, no_georeferencing_warning, open_raster, settings
+from ..read.hooks.reports import option_warnings, write_errors_raised
+from . import gdal_xml
+from .destination import sync
+
+_CACHE = 64 * 2**20
+_SYNC_SECONDS = 0.1
+_QUICK_PIXELS = 2**20
+# GDAL would compress the overviews in its temporary file only to decompress them again, which doubles the time.
+_WRITING = {"COG_TMP_COMPRESSION": "NONE", "GTIFF_DIRECT_IO": "YES"}
+
+
+def try_options(driver: str, options: Mapping[str, str], layout: Element, suffix: str = ".tif", side: int = 16) -> None:
+    """Tries creation options on a tiny image, to find mistakes early."""
+    tiny = deepcopy(layout)
+    tiny.attrib = {"rasterXSize": str(side), "rasterYSize": str(side)}
+    with rasterio.MemoryFile(ext=suffix) as file, option_warnings() as faults:
+        try:
+            with settings(), no_georeferencing_warning():
+                rasterio.shutil.copy(gdal_xml.text_of(tiny), file.name, driver=driver, **options)
+        except GDAL_ERRORS as error:
+            faults.append(cause_of(error))
+    if faults:
+        raise DestinationError(f"The creation options cannot be used: {faults[0]}")
+
+
+@contextmanager
+def opened(root: Element) -> Iterator[DatasetReader]:
+    """A VRT as a dataset to copy from. A write that fails meanwhile raises OSError."""
+    with (
+        settings(one_thread=False, **_WRITING),
+        handles.cache_of(_CACHE),
+        rasterio.MemoryFile(gdal_xml.text_of(root).encode(), ext=".vrt") as vrt,
+        open_raster(vrt.name) as source,
+        write_errors_raised(),
+    ):
+        yield source
+
+
+def copy(root: Element, target: Path, driver: str, options: Mapping[str, str]) -> None:
+    run(root, target, lambda source: rasterio.shutil.copy(source, target, driver=driver, **options))
+
+
+def run(root: Element, target: Path, write: Callable[[DatasetReader], None]) -> None:
+    """Calls `write` with the opened VRT, so that Ctrl-C still works."""
+    done: Future[None] = Future()
+
+    def attempt() -> None:
+        try:
+            with opened(root) as source:
+                write(source)
+            done.set_result(None)
+        except BaseException as error:
+            done.set_exception(error)
+
+    if int(root.attrib["rasterXSize"]) * int(root.attrib["rasterYSize"]) <= _QUICK_PIXELS:
+        attempt()  # A new thread would spend longer on opening PROJ's database.
+    else:
+        # GDAL cannot be interrupted, so it works in a thread that Ctrl-C can leave behind.
+        threading.Thread(target=attempt, daemon=True).start()
+    # Syncing while GDAL compresses makes the last sync short.
+    while not wait([done], _SYNC_SECONDS).done:
+        with suppress(FileNotFoundError):
+            sync(target)
+    done.result()
