@@ -36,6 +36,7 @@ _SETTINGS = {
 }
 PICTURE_SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".jp2")
 _LONGEST_SIDECAR = 2**20
+_BUFFER = 2**13  # With Python's default, 128 KiB, each tile's header would fetch the tiles after it.
 _PLAINLY_NOT_VRT = (".tif", ".tiff", ".jpg", ".jp2")
 _PART = re.compile(r"\w{2,}:(?!//)")
 _REMOTE = re.compile(r"(https?|ftp)://|/vsi(curl|s3|gs|az|adls|oss|swift|hdfs|webhdfs)")
@@ -173,9 +174,9 @@ def open_bytes(source: str | os.PathLike[str]) -> BinaryIO:
     """A seekable binary file. Remote ones go through GDAL, so they share the raster's credentials and cache."""
     name = gdal_name(source)
     if not is_virtual(name):
-        return Path(name).open("rb")
+        return Path(name).open("rb", _BUFFER)
     with settings():
-        return io.BufferedReader(VirtualFile(name))
+        return io.BufferedReader(VirtualFile(name), _BUFFER)
 
 
 def world_files(name: str) -> list[str]:

@@ -76,7 +76,7 @@ def test_any_query_is_cut(query, signed, oto, tmp_path):
 
 
 def test_an_area_fetches_only_its_ranges(signed, tmp_path):
-    source = write(tmp_path / "big.tif", scene(2048, 2048), **YCBCR)
+    source = write(tmp_path / "big.tif", scene(3072, 3072), **YCBCR)
     geo.restore(signed("big.tif"), tmp_path / "out.tif", aoi=area([(900, 900), (950, 900), (900, 950)]))
     assert sum(map(int, re.findall(r" (\d+)", (tmp_path / "log").read_text()))) < source.stat().st_size / 3
 
