@@ -1,7 +1,7 @@
 """JPEG: quantisation tables and the way that bands were coded."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, ClassVar, Self
@@ -139,16 +139,22 @@ class JPEG(Codec):
         return jpeg_search.SAMPLE_GRID if self.bits == 8 else self.grid
 
     def find_origin(self, samples: Sequence[np.ndarray]) -> Point:
-        """The corner, unless the steps show at another offset and not there."""
-        if self.tables is None or any(self._is_proven(sample, None, (0, 0)) for sample in samples):
+        """The corner, unless the steps show better at another offset. A smooth patch may fit at several."""
+        if self.tables is None:
+            return 0, 0
+
+        def graded(at: Point) -> Iterator[jpeg_check.Grades]:
+            return (grades for sample in samples for _, grades in self._grades(sample, None, at))
+
+        if any(grades.balance > 0 and grades.prove() for grades in graded((0, 0))):
             return 0, 0
         small = [np.rint(sample).astype("uint8") for sample in samples] if self.bits == 8 else []
         for patch in (jpeg_search.detailed_patches(small) or samples)[:_PATCHES_FOR_ORIGIN]:
             first = patch[:_ORIGIN_SIDE, :_ORIGIN_SIDE, : 3 if self.mode in _PILLOW_SUBSAMPLING else 1]
             grades = {at: self._grades(first, None, at)[0][1] for at in product(range(8), range(8))}
             if proven := [at for at in grades if grades[at].prove()]:
-                row, column = max(proven, key=lambda at: grades[at].supports.sum() - grades[at].contradicts.sum())
-                return row, column
+                row, column = max(proven, key=lambda at: grades[at].balance)
+                return max((0, 0), (row, column), key=lambda at: sum(each.balance for each in graded(at)))
         return 0, 0
 
     def check_windows(self, windows: Sequence[tuple[np.ndarray, np.ndarray | None]], origin: Point) -> None:
@@ -157,7 +163,7 @@ class JPEG(Codec):
             for _, grades in self._grades(pixels, valid, origin):
                 if grades.prove():
                     return
-                balance += int(grades.supports.sum()) - int(grades.contradicts.sum())
+                balance += grades.balance
         if balance < 0:
             found = jpeg_search.search([pixels for pixels, _ in windows])
             cause = (
@@ -232,9 +238,6 @@ class JPEG(Codec):
 
     def value_range(self, dtype: np.dtype) -> tuple[float, float]:
         return 0, 2**self.bits - 1
-
-    def _is_proven(self, pixels: np.ndarray, valid: np.ndarray | None, origin: Point) -> bool:
-        return any(grades.prove() for _, grades in self._grades(pixels, valid, origin))
 
     def _grades(
         self, pixels: np.ndarray, valid: np.ndarray | None, origin: Point

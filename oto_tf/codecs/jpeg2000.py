@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from itertools import compress
 from typing import ClassVar, Self
 
 import numpy as np
@@ -254,7 +255,7 @@ class JPEG2000(Codec):
     def _measure(self, windows: Sequence[np.ndarray], bands: tuple[int, ...]) -> QuantisationEstimate:
         windows = [np.nan_to_num(window[..., bands], posinf=0, neginf=0) for window in windows]
         planes = [self._first_component(window) for window in windows]
-        gap = wavelet.find_gap(planes, self.reversible, self.levels)
+        gap, coded = wavelet.find_gap(planes, self.reversible, self.levels)
         dtype = windows[0].dtype
         if not gap:
             return QuantisationEstimate(bands, 0.0, 0.0, 1.0, (0.0,) * len(bands), len(bands) == 1)
@@ -264,10 +265,13 @@ class JPEG2000(Codec):
             offset = scaling.centring_offset(blocks, gain)
         else:
             gain, offset = 1.0, (float(np.iinfo(dtype).min),) * len(bands)
+        grey = bool((blocks == blocks[..., :1]).all())
+        if any(coded) and not all(coded):  # The other windows will be left, so they have no say in the strength.
+            blocks = scaling.scene_blocks(list(compress(windows, coded)))
         luma = blocks @ LUMA if len(bands) == 3 else blocks[..., 0]
         first, second = (sum(np.square(np.diff(luma, n, axis)).mean() for axis in (1, 2)) for n in (1, 2))
         # Rounding alone gives the second differences an energy of 1.
-        sharpness, grey = float((second - 1) / first), bool((blocks == blocks[..., :1]).all())
+        sharpness = float((second - 1) / first)
         return QuantisationEstimate(bands, gap, sharpness, gain, offset, grey, scaling.neighbour_difference(blocks))
 
     def _first_component(self, window: np.ndarray) -> np.ndarray:

@@ -32,6 +32,11 @@ class Grades(NamedTuple):
     contradicts: np.ndarray
     clipped: np.ndarray
 
+    @property
+    def balance(self) -> int:
+        """How many more blocks support the steps than contradict them."""
+        return int(self.supports.sum()) - int(self.contradicts.sum())
+
     def borne_out(self) -> np.ndarray:
         """The blocks to restore. One alone may fit by chance, so its neighbours count too."""
         if not self.supports.size:

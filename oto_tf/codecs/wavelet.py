@@ -36,22 +36,26 @@ def details(plane: np.ndarray, reversible: bool, levels: int = LEVELS) -> Iterat
         yield np.sort(sizes[sizes >= _EDGES[0]])
 
 
-def find_gap(planes: Sequence[np.ndarray], reversible: bool, levels: int = LEVELS) -> float:
-    """The gap of one coded component, in its own units, or 0 where there is none.
+def find_gap(planes: Sequence[np.ndarray], reversible: bool, levels: int = LEVELS) -> tuple[float, list[bool]]:
+    """The gap of one coded component, in its own units, or 0 where there is none; and which windows bear it out.
 
     Args:
-        planes: Windows of the component. Coders share their bits out tile by tile, so windows may differ; the
-            result is then one that about three quarters of the coarsely coded ones reach.
+        planes: Windows of the component, of at least 8 px. Coders share their bits out tile by tile, so windows may
+            differ; the result is then one that about three quarters of the coarsely coded ones reach.
         reversible: Whether the coder used the 5/3 filter, not the 9/7.
         levels: The number of wavelet levels that it used.
     """
-    planes = [plane for plane in planes if min(plane.shape) >= 2**LEVELS]
     windows = [list(details(plane, reversible, levels)) for plane in planes]
     zones = [DeadZone(_cells_of(plane), reversible, levels) for plane in planes]
+    gap = _voted_gap(windows, zones, reversible)
+    return gap, [bool(gap and zone.support(gap, pooled=True)[0] > 0.5) for zone in zones]
+
+
+def _voted_gap(windows: Sequence[Sequence[np.ndarray]], zones: Sequence[DeadZone], reversible: bool) -> float:
     gaps = [_gap(window, [zone], reversible) for window, zone in zip(windows, zones, strict=True)]
     if not any(gaps):  # Each window may have too few coefficients to show it alone.
         pooled = [np.sort(np.concatenate(level)) for level in zip(*windows, strict=True)]
-        return _gap(pooled, zones, reversible) if len(planes) > 1 else 0.0
+        return _gap(pooled, zones, reversible) if len(windows) > 1 else 0.0
     # A smooth window, such as water, is coded finely because it is cheap, and there is little in it to gain.
     large = max(gaps)
     votes = sorted(

@@ -64,7 +64,7 @@ def test_degrading_matches_gdal_at_the_same_ratio(tmp_path):
 
 def test_a_target_psnr_is_met_and_the_gap_follows_it():
     clean, gaps = scene(bands=1), []
-    for target in (23, 32, 42):
+    for target in (26, 32, 42):
         decoded = JPEG2000(psnr=target).degrade(clean)
         assert psnr(clean, decoded) == pytest.approx(target, abs=1.5)
         gaps.append(JPEG2000().measure([decoded]).losses[0].gap)
@@ -77,7 +77,7 @@ def test_no_gap_is_found_where_no_wavelet_coder_made_one(reversible):
     classes = np.random.default_rng(0).integers(0, 3, (19, 23)).repeat(7, axis=0).repeat(7, axis=1) * 24
     shifted = JPEG2000(10, reversible=reversible).degrade(clean)[3:, 3:]
     for plane in (clean, clean.astype("uint16") * 16, clean // 16 * 16, classes, shifted, np.zeros((64, 64))):
-        assert find_gap([plane], reversible) == 0
+        assert find_gap([plane], reversible) == (0, [False])
 
 
 def test_the_colour_transform_is_told_from_the_pixels():

@@ -31,7 +31,7 @@ def test_a_decoded_jpeg_bears_itself_out_and_clean_pixels_do_not(quality, mode, 
 
 
 def test_a_lossless_part_is_left_by_every_interface(tmp_path):
-    whole, part = JPEG(40).degrade(CLEAN)[3:, 5:], np.s_[43:110, 61:150]
+    whole, part = JPEG(40).degrade(CLEAN)[3:, 5:], np.s_[43:112, 61:150]
     pixels = whole.copy()
     pixels[part] = CLEAN[3:, 5:][part]
     result, source = oto_tf.restore(pixels, "jpeg:40"), write(tmp_path / "a.tif", pixels)
