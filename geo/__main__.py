@@ -1,5 +1,6 @@
 """The `oto` process: its signals, its streams and its exit."""
 
+import atexit
 import io
 import os
 import signal
@@ -25,6 +26,11 @@ def main() -> None:
     encoding = getattr(sys.stderr, "encoding", None)
     sys.stderr = io.TextIOWrapper(stream, encoding, errors="backslashreplace", line_buffering=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Chunks fill the cores. BLAS would start a thread for each, and leave it spinning.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The first exit handler runs last. What Python does after it, taking every module apart, costs 0.15 s.
+    status = 1
+    atexit.register(lambda: os._exit(status))
     try:
         from oto_tf import backend
 

@@ -10,6 +10,9 @@ from ..detect.decision import FileDecision
 from ..detect.jpeg_leftovers import check_no_leftovers
 from ..read.raster import Block, Raster
 
+STREAMS = ("JPEG", "PNG")
+"""The formats that can only be decoded from their start."""
+
 
 def restore_file(raster: Raster, decision: FileDecision, box: Box) -> tuple[Block, Block]:
     """A box of one file, as stored and as restored."""
@@ -24,9 +27,13 @@ def restore_file(raster: Raster, decision: FileDecision, box: Box) -> tuple[Bloc
 def read_whole(raster: Raster, box: Box) -> Block:
     """A box of a file, which is refused if its end shows that it is damaged."""
     block = raster.read(box)
+    check_end(raster, box)
+    return block
+
+
+def check_end(raster: Raster, box: Box) -> None:
     if raster.driver == "JPEG" and box.bottom == raster.shape[0]:
         check_no_leftovers(raster)
-    return block
 
 
 def cropped(block: Block, box: Box, held: Box) -> Block:

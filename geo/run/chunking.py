@@ -1,7 +1,6 @@
 """Choosing a job's plan: the chunk size that suits its models and files, and the chunks that can be skipped."""
 
 import math
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -13,20 +12,18 @@ from ..read.mosaics.finding import filled_gaps
 from ..read.raster import SWATH
 from .job import Job
 from .plan import TILE_MULTIPLE, Plan
+from .scheduling import default_threads
 
 _COPYING_CHUNK = 1024
-_LARGEST_CHUNK_BYTES, _MANY_BANDS_CHUNK = 2**27, 512
 
 
-def plan_for(job: Job, side: int | None = None) -> Plan:
-    return next(plans_for(job, [_default_side(job) if side is None else side]))
-
-
-def plans_for(job: Job, sides: Iterable[int]) -> Iterator[Plan]:
+def plan_for(job: Job, side: int | None = None, workers: int | None = None) -> Plan:
     # Chunks are shaped for the widest file that is decoded in whole rows, so that it is decoded only once.
     row_width = max([SWATH, *(file.swath for file in job.files if file.sequential)])
-    swath = max(file.swath for file in job.files)
-    return (replace(Plan.cover(job.footprint.box, side, row_width), swath=swath) for side in sides)
+    plan = Plan.cover(job.footprint.box, _default_side(job) if side is None else side, row_width)
+    if side is None and job.models:
+        plan = plan.shared_by(workers or default_threads(job.models))
+    return replace(plan, swath=max(file.swath for file in job.files))
 
 
 def chunks_with_data(job: Job, plan: Plan) -> list[Box]:

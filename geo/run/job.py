@@ -7,6 +7,7 @@ from typing import Any
 from oto_tf.codecs import Codec
 from oto_tf.geometry import Box
 from oto_tf.inference.models import Model, ModelLike
+from oto_tf.inference.restoration import reach
 
 from ..detect.decision import CONTRADICTED, FileDecision
 from ..errors import SourceError
@@ -15,8 +16,11 @@ from ..read.access import settings
 from ..read.mosaics.regions import Region
 from ..read.raster import Block, Raster
 from ..read.sources.listing import Sources
+from .blocks import STREAMS, check_end
 from .footprint import Footprint
 from .source import RestoredSource
+
+_ROWS_AT_ONCE = 128  # Between them, other threads get to read.
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +44,16 @@ class Job:
         return list(dict.fromkeys(each.restoration.model for each in self.decisions.values() if each.restoration))
 
     def restore(self, chunk: Box) -> Block:
+        if chunk.corner == self.footprint.box.corner:
+            check_end(self.raster, self.footprint.box)  # Or each thread would, as it reaches the last row.
         return self.footprint.mask(self.source.read(chunk), chunk)
+
+    def decode_ahead(self, chunk: Box) -> None:
+        """Gets a stream's next row of chunks into GDAL's cache. One thread decodes it, and all would wait for that."""
+        if self.raster.driver in STREAMS and chunk.left == self.footprint.box.left:
+            top = max(chunk.top - max(map(reach, self.models), default=0), 0)
+            for rows in Box(top, 0, chunk.bottom, 1).tiles(_ROWS_AT_ONCE, 1):
+                self.raster.read(rows)
 
 
 def prepare(name: Sources, model: ModelLike = "fast", codec: Codec | str | None = None, aoi: Any = None) -> Job:

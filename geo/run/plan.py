@@ -1,7 +1,7 @@
 """Cutting a raster into chunks. Pure geometry, with no I/O."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..limits import MAX_CHUNK
 # A chunk is one tile of the scratch file, and a TIFF tile's sides are multiples of this.
 TILE_MULTIPLE = 16
 _ROW_OF_CHUNKS_PIXELS = 2**24
+_LEAST_ROWS = 256  # Flatter chunks would be largely halo.
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ class Plan:
         wanted = height, min(side * side // height, MAX_CHUNK)
         rows, columns = (round_up(min(a, b), TILE_MULTIPLE) for a, b in zip(wanted, box.shape, strict=True))
         return cls(box, (rows, columns), swath)
+
+    def shared_by(self, threads: int) -> "Plan":
+        """The plan with flatter chunks, if the box is too small to give each thread one."""
+        rows, columns = self.chunk
+        share = -(-self.box.area // (min(columns, self.box.shape[1]) * max(threads, 1)))
+        return replace(self, chunk=(min(rows, max(round_up(share, TILE_MULTIPLE), _LEAST_ROWS)), columns))
 
     @property
     def grid(self) -> tuple[int, int]:

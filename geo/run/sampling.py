@@ -18,14 +18,13 @@ from ..read.mosaics.regions import Region
 from ..read.raster import Raster
 from ..read.sources.folders import find_rasters
 from ..read.sources.listing import Sources
-from .blocks import restore_file
+from .blocks import STREAMS, restore_file
 from .source import RestoredSource
 
 SIDE = 256
 WINDOWS = 16
 _TRIES_A_WINDOW = 8  # Where most of a raster is masked.
-# These formats are decoded from their start, so only so many pixels of them are sampled.
-_STREAMS, _STREAMED_PIXELS = ("JPEG", "PNG"), 2**26
+_STREAMED_PIXELS = 2**26  # Only the start of a stream is sampled.
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ def _sample(source: RestoredSource, count: int) -> Sample:
 def _places(raster: Raster, regions: list[Region]) -> Iterator[tuple[Region, Box]]:
     """The regions' tiles in a fixed random order. A narrow last row or column joins its neighbour."""
     boxes = [region.box for region in regions]
-    if raster.driver in _STREAMS:
+    if raster.driver in STREAMS:
         boxes = [box & Box(0, 0, max(_STREAMED_PIXELS // box.right, SIDE), box.right) for box in boxes]
     grids = np.maximum((np.array([box.shape for box in boxes], "int64").reshape(-1, 2) + SIDE // 2) // SIDE, 1)
     starts = np.concatenate([[0], grids.prod(axis=1).cumsum()])

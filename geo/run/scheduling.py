@@ -2,8 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, wait
-from itertools import islice
+from concurrent.futures import FIRST_COMPLETED, Future, as_completed, wait
 from typing import Any
 
 from oto_tf.backend import visible_gpus
@@ -13,11 +12,12 @@ from oto_tf.inference.engines.choice import choose_runtime
 from oto_tf.inference.models import Model
 from oto_tf.inference.restoration import chunk_threads, threads_for
 
+from .job import Job
 from .workers import current_worker
 
 
 def run_chunks[Result](
-    models: Sequence[Model],
+    job: Job,
     chunks: Sequence[Box],
     work: Callable[[Box], Result],
     consume: Callable[[Box, Result], None],
@@ -32,7 +32,7 @@ def run_chunks[Result](
     """
     if workers is not None and workers < 1:
         raise ArgumentError(f"There is at least one worker. Received: workers={workers}")
-    client = _active_client()
+    models, client = job.models, _active_client()
     processes = 0 if scheduler or client else _gpu_processes(models, workers)
     if not chunks:
         ready()
@@ -49,7 +49,7 @@ def run_chunks[Result](
         for model in models:
             model.engine()
         ready()
-        _run_on_threads(models, chunks, lambda chunk: consume(chunk, work(chunk)), threads)
+        _run_on_threads(job, chunks, lambda chunk: consume(chunk, work(chunk)), threads)
 
 
 def default_threads(models: Sequence[Model]) -> int:
@@ -77,15 +77,18 @@ def _gpu_processes(models: Sequence[Model], workers: int | None) -> int:
     return min(workers, gpus) if on_gpu else 0
 
 
-def _run_on_threads(models: Sequence[Model], chunks: Sequence[Box], work: Callable[[Box], None], threads: int) -> None:
+def _run_on_threads(job: Job, chunks: Sequence[Box], work: Callable[[Box], None], threads: int) -> None:
     """A chunk is submitted only when a thread is free, so none starts after a failure."""
-    waiting = iter(chunks)
-    with chunk_threads(threads, models) as pool:
+    running: set[Future[None]] = set()
+    with chunk_threads(threads, job.models) as pool:
         if len(chunks) == 1:
             return work(chunks[0])  # Starting a thread would cost a small file 2 ms.
-        running = {pool.submit(work, chunk) for chunk in islice(waiting, threads)}
-        while running:
-            done, running = wait(running, return_when=FIRST_COMPLETED)
+        for chunk in chunks:
+            if threads > 1:
+                job.decode_ahead(chunk)
+            done, running = wait(running, None if len(running) == threads else 0, FIRST_COMPLETED)
             for future in done:
                 future.result()
-            running |= {pool.submit(work, chunk) for chunk in islice(waiting, len(done))}
+            running.add(pool.submit(work, chunk))
+        for future in as_completed(running):
+            future.result()

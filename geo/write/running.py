@@ -105,7 +105,7 @@ def write_raster(source: str, destination: PathLike, options: Options, mirrored:
             handles.forget_all()
             raise
         try:
-            plan = chunking.plan_for(job, options["chunk"])
+            plan = chunking.plan_for(job, options["chunk"], options["workers"])
             versions, coding = source_versions(job.source, job.footprint), options["creation_options"]
             with journal.locked(path) as folder, _explain_failure(path, folder, job):
                 if options["resume"] and options["chunk"] is None and journal.has_chunks(folder):
@@ -123,7 +123,7 @@ def write_raster(source: str, destination: PathLike, options: Options, mirrored:
 
                     with handles.cache_of(max(file.cache_for(plan.chunk[0]) for file in job.files)):
                         work = partial(_with_engines, output.work, job.models)
-                        run_chunks(job.models, left, work, consume, bar.start, options["workers"], options["scheduler"])
+                        run_chunks(job, left, work, consume, bar.start, options["workers"], options["scheduler"])
                     _close_sources(job)
                     bar.finishing()
                     cost = output.publish(record.finished, path, options["overwrite"])

@@ -3,6 +3,7 @@
 import io
 from functools import cache
 
+import numpy as np
 from PIL import Image
 
 Table = tuple[int, ...]
@@ -11,10 +12,16 @@ Table = tuple[int, ...]
 @cache
 def standard_tables(quality: int) -> tuple[Table, Table]:
     """libjpeg's luma and chroma tables for a quality, in row-major order."""
+    percent = 5000 // quality if quality < 50 else 200 - 2 * quality
+    luma, chroma = np.clip((_unscaled_tables() * percent + 50) // 100, 1, 255).tolist()
+    return tuple(luma), tuple(chroma)
+
+
+@cache
+def _unscaled_tables() -> np.ndarray:
     stream = io.BytesIO()
-    Image.new("RGB", (8, 8)).save(stream, "JPEG", quality=quality)
-    tables = Image.open(stream).quantization  # type: ignore[attr-defined]
-    return tuple(tables[0]), tuple(tables[1])
+    Image.new("RGB", (8, 8)).save(stream, "JPEG", quality=50)
+    return np.array(list(Image.open(stream).quantization.values()))  # type: ignore[attr-defined]
 
 
 @cache

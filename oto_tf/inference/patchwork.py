@@ -74,8 +74,7 @@ def restore(patches: Sequence[Patch], box: Box, held: Box, pixels: np.ndarray, v
         alike.setdefault(_in_phase(patch.restoration), []).append(patch)
     result = pixels[box.within(held)].copy()
     for restoration, group in alike.items():
-        for run in _runs(restoration, group):
-            whole = hull(patch.box for patch in run)
+        for whole, run in _runs(restoration, group):
             window = restoration.needed(whole).within(held)
             restored = restoration.restore(whole, pixels[window], None if valid is None else valid[window])
             for part, _, where in run:
@@ -91,17 +90,21 @@ def _in_phase(restoration: Restoration) -> Restoration:
     return replace(restoration, origin=(row % period, column % period))
 
 
-def _runs(restoration: Restoration, patches: list[Patch]) -> list[list[Patch]]:
-    """The patches in groups that each go through the model as one image, so that few pixels are spent on halos."""
+def _runs(restoration: Restoration, patches: list[Patch]) -> list[tuple[Box, list[Patch]]]:
+    """Groups of patches, with their hulls, that each go through the model as one image, to spend little on halos."""
 
-    def cost(run: list[Patch]) -> int:
-        return restoration.context(hull(patch.box for patch in run)).area
+    def cost(box: Box) -> int:
+        return restoration.context(box).area
 
-    if hull(patch.box for patch in patches).area == sum(patch.box.area for patch in patches):
-        return [patches]
-    runs: list[list[Patch]] = []
-    for patch in sorted(patches, key=lambda patch: patch.box):
-        runs.append([patch])
-        while len(runs) > 1 and cost(runs[-2] + runs[-1]) <= cost(runs[-2]) + cost(runs[-1]):
-            runs[-2:] = [runs[-2] + runs[-1]]
-    return [patches] if cost(patches) <= sum(map(cost, runs)) else runs
+    whole = hull(patch.box for patch in patches)
+    if whole.area == sum(patch.box.area for patch in patches):
+        return [(whole, patches)]
+    runs = [(patch.box, [patch]) for patch in patches]
+    # Down first, which makes files of their strips, and then across.
+    for order in (lambda run: run[0].corner[::-1], lambda run: run[0].corner):
+        runs, waiting = [], sorted(runs, key=order)
+        for box, run in waiting:
+            while runs and cost(both := hull([runs[-1][0], box])) <= cost(runs[-1][0]) + cost(box):
+                box, run = both, runs.pop()[1] + run
+            runs.append((box, run))
+    return [(whole, patches)] if cost(whole) <= sum(cost(box) for box, _ in runs) else runs

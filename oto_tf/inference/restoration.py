@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from .masks import FILL_REACH, fill_masked
 
 _MID_GREY = 128
 _MAX_THREADS = 32  # More would wait for reading and writing, and only cost memory.
+_LARGEST_REUSED_BLOCK = 31 * 2**20
 
 
 @dataclass(frozen=True)
@@ -150,6 +151,7 @@ def threads_for(models: Sequence[Model], cores: int | None = None) -> int:
 @contextmanager
 def chunk_threads(count: int, models: Sequence[Model]) -> Iterator[ThreadPoolExecutor]:
     """A pool that is waited for on leaving. Ctrl-C first cancels the requests that served models have under way."""
+    _reuse_large_arrays()
     with ThreadPoolExecutor(count) as pool:
         try:
             yield pool
@@ -157,3 +159,9 @@ def chunk_threads(count: int, models: Sequence[Model]) -> Iterator[ThreadPoolExe
             for model in models:
                 model.interrupt()
             raise
+
+
+@cache
+def _reuse_large_arrays() -> None:
+    """Once glibc has freed a large block, it reuses each chunk's arrays instead of mapping new pages for them."""
+    bytes(_LARGEST_REUSED_BLOCK)

@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from runs import restored
-from scenes import YCBCR, scene, vrt, write
+from scenes import YCBCR, gap, read, scene, vrt, write
 
+from oto_tf.geo.detect import decision
+from oto_tf.geo.detect.headers import Detection
 from oto_tf.geo.read.raster import Raster
 from oto_tf.geo.run.chunking import chunks_with_data, plan_for
 from oto_tf.geo.run.job import prepare
@@ -47,3 +49,28 @@ def test_the_gaps_of_a_mosaic_are_skipped_unless_its_alpha_fills_them(tmp_path):
     path.write_text(f'{head}dataType="Byte"><ColorInterp>Alpha</ColorInterp>{tail}')
     job = prepare(path)
     assert [chunk.corner for chunk in chunks_with_data(job, plan_for(job, 64))] == [(0, 0), (576, 576)]
+
+
+@pytest.mark.parametrize(
+    ("shape", "threads", "chunks"),
+    [((1000, 1000), 1, 1), ((1000, 1000), 2, 2), ((1000, 1000), 64, 4), ((200, 200), 8, 1)],
+)
+def test_a_raster_of_one_chunk_is_shared_by_the_threads_unless_it_is_tiny(shape, threads, chunks):
+    assert len(Plan.cover(Box.of_shape(shape), 1024, 4096).shared_by(threads)) == chunks
+    large = Plan.cover(Box(0, 0, 10**4, 10**4), 1024, 4096)
+    assert large.shared_by(threads) == large
+
+
+def test_threads_decode_a_jpg_from_the_top_down(tmp_path, monkeypatch):
+    source, bottoms, original = write(tmp_path / "a.jpg", scene(320, 96), driver="JPEG"), [0], Raster.read
+    alone = read(restored(source, chunk=32, workers=1))
+
+    def watched(raster, box):
+        assert box.top <= max(bottoms)  # Rows that were skipped would be decoded again, from the top.
+        block = original(raster, box)
+        bottoms.append(box.bottom)
+        return block
+
+    monkeypatch.setattr(decision, "detect_earlier", lambda *_: Detection())
+    monkeypatch.setattr(Raster, "read", watched)
+    assert gap(read(restored(source, chunk=32, workers=8)), alone) <= 1
