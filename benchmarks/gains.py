@@ -2,7 +2,7 @@
 
     python benchmarks/gains.py DATA WORK [--model fast FILE.keras ...] [--codecs jpeg:75 jpeg2000:20 ...]
 
-DATA holds test/, or train/ and train-wide/ for --held-out. Without --gdal-jpeg, libjpeg-turbo decodes the JPEG.
+DATA holds test/, or train/ and train-wide/ for --held-out.
 """
 
 import numpy as np

@@ -30,7 +30,7 @@ class TestSet:
 
     A SPEC is `jpeg:QUALITY` or `jpeg2000:RATIO`. GDAL writes the JPEG 2000. Pillow, which uses libjpeg-turbo, encodes
     and decodes the JPEG; its pixels are stored without loss, and `restore` is given the codec. With `gdal_jpeg`, it is
-    a YCbCr JPEG GeoTIFF instead, which rasterio 1.4 decodes with IJG libjpeg 9.
+    a YCbCr JPEG GeoTIFF instead, whose header gives the codec.
     """
 
     folder: Path

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from libjpeg9 import libjpeg9
 from PIL import Image
-from scenes import YCBCR, read, scene, write
+from scenes import YCBCR, gain, read, scene, write
 
 import oto_tf
 from oto_tf.codecs import JPEG, JPEG2000
@@ -52,6 +53,14 @@ def test_a_given_codec_finds_the_grid_that_detection_finds(factor, quality):
 def test_gdals_decoder_is_recognised(options, mode, tmp_path):
     decoded = read(write(tmp_path / "a.tif", CLEAN, **options))[5:, 11:]
     assert find_jpeg([decoded[:96, :96], decoded[96:, 96:]]) == (JPEG(75, mode), (3, 5))
+
+
+@pytest.mark.parametrize("quality", [30, 75])
+def test_what_libjpeg_9_decoded_is_recognised_and_gains_as_much(quality):
+    codec, decoded = libjpeg9(CLEAN, quality)
+    assert find_jpeg([decoded[5:, 11:]]) == (JPEG(quality), (3, 5))
+    ours, theirs = (gain(CLEAN, each, oto_tf.restore(each, JPEG(quality))) for each in (codec.degrade(CLEAN), decoded))
+    assert theirs > 0.75 * ours > 0
 
 
 NOT_BEYOND_DOUBT = {

@@ -79,6 +79,14 @@ def test_12_bits_are_scaled_to_what_the_network_knows(values, quality, oto, tmp_
     assert gain(clean, read(source), read(tmp_path / "out.tif")) > 0.1
 
 
+@pytest.mark.parametrize("photometric", ["rgb", "ycbcr"])
+def test_12_bits_in_a_tiff_are_restored(photometric, oto, tmp_path):
+    clean = 300 + 8 * CLEAN.astype("uint16")
+    source = write(tmp_path / "deep.tif", clean, compress="jpeg", nbits=12, jpeg_quality=30, photometric=photometric)
+    assert oto("restore", source, tmp_path / "out.tif").status == 0
+    assert gain(clean, read(source), read(tmp_path / "out.tif")) > 0.1
+
+
 @pytest.mark.parametrize("factor", [8, 16])
 @pytest.mark.parametrize("bands", [1, 3])
 def test_pixels_that_were_enlarged_to_whole_blocks_keep_their_edges(factor, bands):

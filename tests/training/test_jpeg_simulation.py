@@ -3,13 +3,11 @@
 import numpy as np
 import pytest
 from keras import ops
-from PIL import Image
-from rasterio.io import MemoryFile
+from libjpeg9 import libjpeg9
 from scenes import scene
 
 from oto_tf.codecs import JPEG
 from oto_tf.codecs.transforms import TO_YCC
-from oto_tf.geo.read.access import no_georeferencing_warning
 from oto_tf.training.jpeg_simulation import simulate_jpeg
 
 
@@ -42,21 +40,11 @@ def test_three_equal_bands_in_grey_mode_are_one_band():
 
 
 @pytest.mark.parametrize("quality", [30, 75, 90])
-def test_it_matches_gdals_libjpeg_in_one_of_its_two_forms(quality):
-    """rasterio 1.4 has IJG libjpeg 9, and 1.5 libjpeg-turbo. The form that fits must fit far better than the other."""
-    # The sample is nearly grey. With a shifted blue band, the forms differ by much more than rounding does.
+def test_it_matches_libjpeg_9_in_its_other_form(quality):
+    # With a shifted blue band, the forms differ by much more than rounding does.
     clean = np.dstack([scene(96, 96)[..., :2], scene(96, 99)[:, 3:, 2]])
-    with no_georeferencing_warning(), MemoryFile() as file:
-        with file.open(driver="JPEG", width=96, height=96, count=3, dtype="uint8", quality=quality) as target:
-            target.write(clean.transpose(2, 0, 1))
-        with file.open() as source:
-            real = source.read().transpose(1, 2, 0)
-        header = Image.open(file)
-        by_pillow = np.asarray(header)
-        codec = JPEG(tables=list(header.quantization.values()))
-    is_ijg = bool((by_pillow != real).any())
-    fitting, other = (simulated(clean, codec, (form, form)) for form in (is_ijg, not is_ijg))
+    codec, real = libjpeg9(clean, quality)
+    fitting, other = (simulated(clean, codec, (form, form)) for form in (1, 0))
     assert_alike(clean, real, fitting)
     # The two forms differ only in chroma.
     assert mse(fitting @ TO_YCC[:, 1:], real @ TO_YCC[:, 1:]) < mse(other @ TO_YCC[:, 1:], real @ TO_YCC[:, 1:]) / 2
-    assert_alike(clean, by_pillow, simulated(clean, codec, (is_ijg, 0)))

@@ -3,13 +3,13 @@
 import os
 import subprocess
 import sys
+from ctypes.util import find_library
 
 import numpy as np
 import pytest
 from scenes import YCBCR, gap, scene, write
 
 import oto_tf
-from oto_tf import backend
 from oto_tf.graphs import store
 from oto_tf.inference import models
 from oto_tf.inference.engines import choice
@@ -51,9 +51,10 @@ print(sorted({"keras", "onnx", "onnxruntime", "tensorflow"} & set(sys.modules)))
     assert python(code, write(tmp_path / "a.tif", scene(32, 32), **YCBCR), tmp_path / "b.tif") == "['onnxruntime']\n"
 
 
-@pytest.mark.skipif(backend._has_cudnn(), reason="this machine has cuDNN")
+@pytest.mark.skipif(find_library("cudnn") is not None, reason="this system has cuDNN")
 def test_a_gpu_without_cuda_libraries_costs_no_import_of_tensorflow(tmp_path):
-    code = "import oto_tf.backend as b, sys; print(b.keras_may_have_gpu(), 'tensorflow' in sys.modules)"
+    code = "import oto_tf.backend as b, sys; sys.modules['nvidia'] = None"  # PyTorch brings cuDNN with it.
+    code += "; print(b.keras_may_have_gpu(), 'tensorflow' in sys.modules)"
     assert python(code, CUDA_VISIBLE_DEVICES="0") == "False False\n"
     (tmp_path / "libcudnn.so.9").touch()
     assert python(code, CUDA_VISIBLE_DEVICES="0", LD_LIBRARY_PATH=str(tmp_path)) == "True False\n"
