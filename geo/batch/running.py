@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from oto_tf.errors import OtoError
 from oto_tf.inference.models import resolve
 from oto_tf.inference.restoration import chunk_side, chunk_threads
 
@@ -16,6 +17,7 @@ from ..read.raster import Raster
 from ..run.scheduling import default_threads
 from ..write.running import Options, PathLike, Report, write_raster
 from .finished import why_not_finished
+from .forking import can_fork, forked_pool
 from .pairing import check_not_an_original
 
 Pair = tuple[str, Path]
@@ -37,16 +39,16 @@ def restore_all(pairs: Sequence[Pair], options: Options) -> Generator[tuple[str,
         if isinstance(result, Report) and result.restored and not options["scheduler"]:
             break
     if rest := list(waiting):
-        yield from _small_first(rest, options)
+        yield from _small_first(rest, options, can_fork((source for source, _ in pairs), options["aoi"]))
 
 
-def _small_first(pairs: Sequence[Pair], options: Options) -> Iterator[tuple[str, Result]]:
+def _small_first(pairs: Sequence[Pair], options: Options, fork: bool) -> Iterator[tuple[str, Result]]:
     models = [] if isinstance(model := resolve(options["model"]), str) else [model]
     side = min([options["chunk"] or _SMALL_SIDE, _SMALL_SIDE, *map(chunk_side, models)])
     attempt = partial(_restore_if_small, options={**options, "workers": 1, "progress": False}, side=side)
-    large = []
-    # With one thread to spare, no core idles while a result goes to the disk.
-    with chunk_threads(options["workers"] or default_threads(models) + 1, models) as pool:
+    # With one to spare, no core idles while a result goes to the disk.
+    large, count = [], min(options["workers"] or default_threads(models) + 1, len(pairs))
+    with forked_pool(count) if fork else chunk_threads(count, models) as pool:
         try:
             for pair, result in zip(pairs, pool.map(attempt, pairs), strict=True):
                 if result is None:
@@ -54,7 +56,7 @@ def _small_first(pairs: Sequence[Pair], options: Options) -> Iterator[tuple[str,
                 else:
                     yield pair[0], result
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+            pool.shutdown(wait=fork, cancel_futures=True)  # `chunk_threads` interrupts a server before it waits.
     for pair in large:
         yield pair[0], _restore(pair, options)
 
@@ -65,7 +67,9 @@ def _restore_if_small(pair: Pair, options: Options, side: int) -> Result | None:
         raster = Raster.open(pair[0])
         if raster.extent.area * max(raster.pixel_bytes, _SMALL_PIXEL_BYTES) > side**2 * _SMALL_PIXEL_BYTES:
             return None
-    return _restore(pair, options)
+    result = _restore(pair, options)
+    # An unforeseen error may not survive pickling, so the main process meets it again.
+    return None if isinstance(result, Exception) and not isinstance(result, OtoError | OSError) else result
 
 
 def _restore(pair: Pair, options: Options) -> Result:

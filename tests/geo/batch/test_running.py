@@ -1,12 +1,15 @@
 import os
+import signal
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
-from runs import OTO, fails
+from runs import OTO, fails, with_setup
 from scenes import YCBCR, gap, read, scene, write
 
 from oto_tf import geo
@@ -119,3 +122,27 @@ def test_closed_pipes_stop_no_work(tmp_path):
     info = subprocess.run([*OTO, "info", sources[0]], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (info.returncode, info.stderr) == (141, b"")
+
+
+def test_processes_of_their_own_restore_small_files_and_report_errors(folder, tmp_path):
+    (folder / "10.tif").write_text("no")
+    result = subprocess.run([*OTO, "restore", folder, tmp_path / "out"], capture_output=True, text=True)
+    lines = result.stderr.splitlines()
+    assert lines[-1] == f"24 files: 23 restored, 1 failed: {folder / '10.tif'}"
+    assert len(lines) == 25 and "is not a raster" in lines[10]
+    assert gap(read(tmp_path / "out/23.tif"), read(geo.restore(folder / "23.tif", tmp_path / "a.tif").destination)) <= 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "SIGKILL"])
+def test_no_process_outlives_a_run_that_is_stopped(stop, folder, tmp_path):
+    for number in range(400):
+        (folder / f"more-{number}.tif").hardlink_to(folder / "00.tif")
+    command = with_setup("signal.signal(signal.SIGINT, signal.SIG_DFL)", [*OTO, "restore", folder, tmp_path / "out"])
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as run:
+        assert run.stderr.readline() and run.stderr.readline() and psutil.Process(run.pid).children()
+        (os.killpg if stop == "SIGINT" else os.kill)(run.pid, signal.Signals[stop])
+        said = run.communicate(timeout=60)[1]  # The pipe closes with the last child.
+    assert "Traceback" not in said and len(left := list((tmp_path / "out").iterdir())) < 400
+    if stop != "SIGKILL":
+        assert run.returncode == 130 and all(file.suffix == ".tif" for file in left)
