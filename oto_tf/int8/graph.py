@@ -51,13 +51,16 @@ class _Writer(Dataflow):
         return helper.make_model(graph, opset_imports=opsets, ir_version=8)
 
     def stem(self, planes: str, layer: Any, out: str) -> Map:
-        # A 3x3 kernel over 2x2 cells is a 6x6 kernel over pixels.
+        # A 3x3 kernel over 2x2 cells is a 6x6 kernel over pixels. With their bands side by side in one channel,
+        # the planes need no transposing.
         kernel = (np.asarray(layer.kernel) / self.step(out, layer.filters)).reshape(3, 3, 2, 2, -1, layer.filters)
-        kernel = kernel.transpose(4, 0, 2, 1, 3, 5).reshape(-1, 6, 6, layer.filters)
+        cell = 2 * kernel.shape[4]
+        kernel = kernel.transpose(0, 2, 1, 3, 4, 5).reshape(1, 6, 3 * cell, layer.filters)
         factor, bias = self.modulated(layer, out, 0)
         kernel = self.node("Transpose", self.node("Mul", kernel, factor), perm=[3, 0, 1, 2])
-        x = self.node("Transpose", planes, perm=[0, 3, 1, 2])
-        x = self.node("Transpose", self.node("Conv", x, kernel, bias, strides=[2, 2], pads=[2] * 4), perm=[0, 2, 3, 1])
+        x = self.node("Unsqueeze", self.node("Reshape", planes, np.array([0, 0, -1])), np.array([1]))
+        x = self.node("Conv", x, kernel, bias, strides=[2, cell], pads=[2, cell] * 2)
+        x = self.node("Transpose", x, perm=[0, 2, 3, 1])
         return Map(self.node("QuantizeLinear", x, np.float32(1), np.uint8(128)), out)
 
     def conv(self, x: Map, layer: Any, out: str, rectified: bool = False, modulation: int | None = None) -> Map:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...graphs.archive import Graphs
 
-_CONDITIONS_KEPT = 32
+_CONDITIONS_KEPT = 100  # Every JPEG quality. A session takes about 1 MB, and as long to start as 0.1 Mpx to restore.
 
 
 class OnnxEngine:
