@@ -17,7 +17,7 @@ from oto_tf.geometry import Box
 
 from ..detect import mark
 from ..detect.headers import detect
-from ..read.access import no_georeferencing_warning
+from ..read.access import no_georeferencing_warning, open_raster
 from ..read.metadata.embedded import embedded_in
 from ..read.metadata.tiff_directory import EXIF, Directory, serialise
 from ..read.prj import crs_of
@@ -33,6 +33,7 @@ _STALE_KEYS = ("STATISTICS_", "TIFFTAG_MINSAMPLEVALUE", "TIFFTAG_MAXSAMPLEVALUE"
 _DOCUMENTS = ("xml:", "json:")
 # GDAL nests a document in the VRT, well-formed or not. Its text is taken from the dataset instead.
 _PARSED_DOCUMENT = re.compile(rb'^( +)<Metadata domain="xml:[^>]*[^/]>$.*?^\1</Metadata>', re.DOTALL | re.MULTILINE)
+_SLOW_TO_DECODE = ("JP2OpenJPEG", "JPEG", "NITF")
 _EXIF_SIZE = (0xA002, 0xA003)
 _KEPT_IN_DATASET = {"SRS", "GeoTransform", "GCPList", "Metadata", "VRTRasterBand"}
 _KEPT_IN_BAND = {"Description", "NoDataValue", "UnitType", "Offset", "Scale", "ColorInterp", "ColorTable", "Metadata"}
@@ -89,7 +90,13 @@ def describe(job: Job, origin_tags: Mapping[str, str], mirrored: bool = False) -
 
 
 def _vrt_of(job: Job, origin_tags: Mapping[str, str]) -> Element:
-    with job.raster.dataset() as dataset:
+    raster = job.raster
+    # Copying to a VRT drops a dataset's cached blocks, which examining it has just decoded.
+    with (
+        open_raster(raster.name, dict(raster.options))
+        if raster.driver in _SLOW_TO_DECODE
+        else raster.dataset() as dataset
+    ):
         root = gdal_xml.parse(_PARSED_DOCUMENT.sub(b"", _as_vrt(dataset)))
         domains = [_domains(dataset, number) for number in (0, *dataset.indexes)]
         # A lossy result of ours stays marked in another format.

@@ -13,6 +13,7 @@ from oto_tf.geo.read.raster import Raster
 from oto_tf.geo.run.chunking import chunks_with_data, plan_for
 from oto_tf.geo.run.job import prepare
 from oto_tf.geo.run.plan import Plan
+from oto_tf.geo.write.metadata import describe
 from oto_tf.geometry import Box
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -74,3 +75,11 @@ def test_threads_decode_a_jpg_from_the_top_down(tmp_path, monkeypatch):
     monkeypatch.setattr(decision, "detect_earlier", lambda *_: Detection())
     monkeypatch.setattr(Raster, "read", watched)
     assert gap(read(restored(source, chunk=32, workers=8)), alone) <= 1
+
+
+def test_the_tiles_that_were_measured_are_not_decoded_again(tmp_path):
+    source = write(tmp_path / "a.jp2", scene(), driver="JP2OpenJPEG", quality=10)
+    expected, job = read(source), prepare(source)
+    describe(job, {})
+    source.write_bytes(bytes(source.stat().st_size))
+    assert np.array_equal(job.raster.read(job.raster.extent).pixels, expected)
