@@ -8,7 +8,6 @@ from pathlib import PurePath
 
 import numpy as np
 import rasterio
-from rich.filesize import decimal
 
 from oto_tf.codecs import Codec
 from oto_tf.inference.estimate import SMALLEST_SIDE, Trial, estimate
@@ -23,6 +22,7 @@ from .redaction import public_name
 from .run import forecast
 from .run.sampling import Sample, Window, sample
 from .run.summary import Outcome, counted, group_of, summarise
+from .write import sizes
 
 _CACHE_BYTES = 256 * 2**20
 
@@ -38,6 +38,7 @@ class Preview:
         gain_range: The true gain lies between these about 19 times in 20.
         seconds: The time of a whole run on this machine, for each model.
         output_bytes: The size of the result.
+        format_bytes: Its size in each format that can hold it, such as "jp2", at the automatic quality.
         pixels: How many pixels the source has.
         windows: How many windows were restored to learn this.
     """
@@ -48,6 +49,7 @@ class Preview:
     gain_range: tuple[float, float]
     seconds: dict[str, float]
     output_bytes: int
+    format_bytes: dict[str, int]
     pixels: int
     windows: int
 
@@ -66,7 +68,7 @@ class Preview:
             ("Sample", f"{counted(self.windows, 'window')}: {self.summary}"),
             ("Gain", gain),
             ("Time", f"{times}, on this machine"),
-            ("Result", f"about {decimal(self.output_bytes)}"),
+            ("Result", f"about {sizes.listed(self.format_bytes)}"),
         ]
 
     def __str__(self) -> str:
@@ -98,12 +100,13 @@ def preview(
     with rasterio.Env(), handles.session(_CACHE_BYTES):
         found = sample(source, resolve(model), codec)
         size, on_files = forecast.output_cost(found)
+        formats = {"tif": size, **sizes.measured(found)}
     gain, error = _gain(found)
     seconds = {name: round(on_files + each, 2) for name, each in (forecast.model_seconds(found) or {"copy": 0}).items()}
     name = public_name(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the mosaic"
     low, high = round(max(gain - 2 * error, 0.0), 2), round(gain + 2 * error, 2)
     result = Preview(
-        name, _summary(found), round(gain, 2), (low, high), seconds, size, found.pixels, len(found.windows)
+        name, _summary(found), round(gain, 2), (low, high), seconds, size, formats, found.pixels, len(found.windows)
     )
     if path:
         write_page(path, "preview.html", name=PurePath(name).name or name, facts=result.facts, crops=_crops(found))

@@ -1,17 +1,23 @@
 """Restoring, file to file."""
 
+import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from oto_tf.codecs import Codec
 from oto_tf.inference.models import ModelLike
 
+from .batch.mirroring import mirror_all
 from .batch.running import restore_one
+from .batch.tally import Tally
+from .errors import FileError
+from .mirror.files import is_mirror, local, mirror_alone
 from .read.access import gdal_name
 from .read.mosaics.warping import Resolution
 from .read.sources.joining import joined
 from .read.sources.listing import Sources
-from .write.output import check_format
+from .write.output import SAME, check_format
 from .write.running import Options, PathLike, Report
 
 __all__ = ["Report", "restore"]
@@ -46,7 +52,8 @@ def restore(
         destination: The .tif, .png, .jpg, .jp2 or .zarr to write. It appears only when it is whole.
         model: "tiny", "fast", "best", a .keras file, a Keras model, or the grpc:// address of a served one.
         codec: How the source was compressed, if detection should be overridden: a codec value or a SPEC.
-        format: "tif", "png", "jpg", "jp2" or "zarr", if the destination's extension does not say.
+        format: "tif", "png", "jpg", "jp2" or "zarr", if the destination's extension does not say. With "same", a
+            picture, an MBTiles file, a GeoPackage or a whole folder is copied, and only its imagery changes.
         aoi: A vector file or GeoDataFrame in any CRS. The result is cropped to it and masked outside it.
         mosaic: Whether several files make one result. If False, they are refused.
         crs: A CRS to warp to after restoring, such as "EPSG:3857". The grid is the one that gdalwarp would choose.
@@ -81,4 +88,18 @@ def restore(
         "resume": resume,
         "progress": progress,
     }
+    if format == SAME and local(source).is_dir():
+        return _mirror_folder(local(source), destination, options)
+    if is_mirror(source, destination, format):
+        return mirror_alone(source, destination, options)
     return restore_one(joined(source) if mosaic else gdal_name(source), destination, options)
+
+
+def _mirror_folder(source: Path, destination: PathLike, options: Options) -> Report:
+    """One failure does not stop the others, and is raised at the end."""
+    tally, started = Tally(), time.perf_counter()
+    for name, result in mirror_all([source], destination, options):
+        tally.add(name, result)
+    if first := next(iter(tally.failed.values()), None):
+        raise FileError(f"{tally}. The first: {first}") from first
+    return tally.report(str(source), Path(destination), time.perf_counter() - started)

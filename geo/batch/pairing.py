@@ -7,15 +7,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..detect.headers import detect, own_tags
-from ..detect.mark import MODEL_TAG
-from ..errors import DestinationError, FileError, SourceError
-from ..read.access import open_raster
+from ..errors import DestinationError, FileError
 from ..read.sources.files_behind import files_behind
 from ..read.sources.folders import find_rasters
 from ..redaction import public_name
-from ..run.fingerprint import SOURCE_TAG
 from ..write.destination import check_not_a_source, first_replaced
+from ..write.finished import looks_like_a_source, tags_of
 from ..write.output import FORMATS, named_by
 
 
@@ -50,15 +47,9 @@ def check_not_a_file_name(folder: Path) -> None:
 
 def check_not_an_original(source: str, destination: Path) -> None:
     """Refuses to overwrite lossy imagery, as would happen after `oto restore *.tif` or with two folders swapped."""
-    if not destination.is_file():
-        return
-    with suppress(SourceError), open_raster(destination) as dataset:
-        if own_tags(dataset).keys().isdisjoint((MODEL_TAG, SOURCE_TAG)) and detect(dataset).codec:
-            check_not_a_source(destination, files_behind(source))  # That message is clearer.
-            raise DestinationError(
-                f"{destination} is compressed imagery, so it looks like a source. Check that the destination comes "
-                "last, or delete this file if it is to be replaced."
-            )
+    if destination.is_file() and tags_of(destination) == {}:
+        check_not_a_source(destination, files_behind(source))  # That message is clearer.
+        raise looks_like_a_source(destination)
 
 
 def _files_of(source: str) -> list[str]:

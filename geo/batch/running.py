@@ -11,17 +11,18 @@ from oto_tf.inference.models import resolve
 from oto_tf.inference.restoration import chunk_side, chunk_threads
 
 from ..errors import DestinationError
+from ..mirror.files import mirror_file
 from ..read.access import gdal_name
-from ..read.mosaics.warping import warped
 from ..read.raster import Raster
 from ..run.scheduling import default_threads
+from ..write.finished import expected_tags, tags_of, why_not_finished
+from ..write.output import SAME
 from ..write.running import Options, PathLike, Report, write_raster
-from .finished import why_not_finished
 from .forking import can_fork, forked_pool
 from .pairing import check_not_an_original
 
 Pair = tuple[str, Path]
-Result = Report | Exception | Literal["done before"]
+Result = Report | Exception | Literal["copied", "done before"]
 
 _SMALL_SIDE, _SMALL_PIXEL_BYTES = 1024, 8
 
@@ -75,10 +76,10 @@ def _restore_if_small(pair: Pair, options: Options, side: int) -> Result | None:
 def _restore(pair: Pair, options: Options) -> Result:
     source, target = pair
     try:
+        if options["format"] == SAME:
+            return mirror_file(Path(source), target, options)
         if options["resume"] and target.exists():
-            settings = options["model"], options["codec"], options["aoi"], options["creation_options"]
-            name = warped(source, options["crs"], options["resolution"], options["resampling"])
-            if (reason := why_not_finished(name, target, *settings)) is None:
+            if (reason := why_not_finished(tags_of(target), expected_tags(source, options))) is None:
                 return "done before"
             if not options["overwrite"]:
                 raise DestinationError(f"{target} exists, but {reason}. Add --overwrite to replace it.")

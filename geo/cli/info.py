@@ -32,6 +32,7 @@ def info(
     from ..run.chunking import cells_with_data, plan_for
     from ..run.job import prepare
     from ..run.summary import engines_of, multiply_adds, note_on, outcomes_of, summarise
+    from ..write import sizes
     from ..write.destination import Space
 
     job = prepare(warped(joined(sources), crs, resolution, resampling), model, codec, aoi)
@@ -55,6 +56,7 @@ def info(
         "chunks": int(cells.sum()),
         "multiply_adds": multiply_adds(job),
         "output_bytes": space.output,
+        "format_bytes": {"tif": space.output, **sizes.guessed(job, plan.area(cells))},
         "scratch_bytes": space.scratch,
     }
     print(json.dumps(facts, indent=2) if as_json else "\n".join(map(printable, _lines(facts, raster.is_mosaic))))
@@ -64,6 +66,7 @@ def _lines(facts: dict[str, Any], is_mosaic: bool) -> list[str]:
     from rich.filesize import decimal
 
     from ..run.summary import counted
+    from ..write.sizes import listed
 
     rows = [
         ("Source", facts["source"]),
@@ -83,4 +86,6 @@ def _lines(facts: dict[str, Any], is_mosaic: bool) -> list[str]:
             ("Work", f"{work / 1e9:,.0f} billion multiply-adds, roughly {fast:,.1f} to {slow:,.1f} core-seconds")
         )
     rows.append(("Disk", f"about {decimal(facts['output_bytes'])}, and {decimal(facts['scratch_bytes'])} of scratch"))
+    if others := {name: size for name, size in facts["format_bytes"].items() if name != "tif"}:
+        rows.append(("Or", f"roughly {listed(others)}"))
     return [f"{name:<8}{value}" for name, value in rows]

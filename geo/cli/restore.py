@@ -21,7 +21,9 @@ def restore(
     destination: Annotated[str, typer.Argument(metavar="DST", help="A .tif, .png, .jpg, .jp2 or .zarr, or a folder.")],
     model: Model = "fast",
     codec: CodecOverride = None,
-    format: Annotated[str | None, typer.Option(metavar="tif|png|jpg|jp2", help="Of a folder's results.")] = None,
+    format: Annotated[
+        str | None, typer.Option(metavar="tif|png|jpg|jp2|same", help="Of a folder's results. same copies the folder.")
+    ] = None,
     aoi: Aoi = None,
     mosaic: Annotated[bool, typer.Option("--mosaic", help="Join all the sources into one result.")] = False,
     crs: Crs = None,
@@ -43,8 +45,9 @@ def restore(
 
     from .. import restoring
     from ..batch.pairing import check_not_a_file_name, check_not_an_original
+    from ..mirror.files import is_mirror
     from ..read.sources.joining import joined
-    from ..write.output import check_format, named_by
+    from ..write.output import SAME, check_format, named_by
 
     if "" in (*sources, destination):
         raise ArgumentError("A file's name is empty.")
@@ -67,6 +70,8 @@ def restore(
         "resume": resume,
         "progress": not quiet,
     }
+    if mosaic and format == SAME:
+        raise ArgumentError("A mosaic has no format of its own. Leave out --mosaic or --format same.")
     if mosaic:
         sources = [joined(sources)]
     names_folder = destination.endswith(("/", os.sep)) or Path(destination).is_dir()
@@ -79,38 +84,36 @@ def restore(
     if len(sources) > 1 or names_folder or Path(sources[0]).is_dir():
         if not names_folder:
             check_not_a_file_name(Path(destination))
-        _restore_many(sources, Path(destination), options)
+        _restore_many(sources, destination, options)
     else:
-        check_not_an_original(sources[0], Path(destination))
+        if not is_mirror(sources[0], destination, format):
+            check_not_an_original(sources[0], Path(destination))
         report = restoring.restore(sources[0], destination, **options)
         if not quiet:
             log(str(report))
 
 
-def _restore_many(sources: list[str], folder: Path, options: "Options") -> None:
+def _restore_many(sources: list[str], folder: str, options: "Options") -> None:
     """One failure does not stop the others; the summary lists them all."""
+    from ..batch.mirroring import mirror_all
     from ..batch.pairing import pair_up
     from ..batch.running import restore_all
-    from ..run.summary import counted
+    from ..batch.tally import Tally
+    from ..write.output import SAME
 
-    pairs = pair_up(sources, folder, options["format"] or "tif")
-    counts = {"restored": 0, "unchanged": 0, "done before": 0}
-    failed = []
-    with closing(restore_all(pairs, options)) as results:
+    if options["format"] == SAME:
+        results = mirror_all(sources, folder, options)
+    else:
+        results = restore_all(pair_up(sources, Path(folder), options["format"] or "tif"), options)
+    tally = Tally()
+    with closing(results):
         for source, result in results:
+            tally.add(source, result)
             if isinstance(result, Exception):
                 log(f"Error: {source}: {explain(result)}")
-                failed.append(source)
-            elif isinstance(result, str):
-                counts[result] += 1
-            else:
-                counts["restored" if result.restored else "unchanged"] += 1
-                if options["progress"]:
-                    log(str(result))
-    outcomes = ", ".join(f"{count} {word}" for word, count in counts.items() if count or word == "restored")
-    summary = f"{counted(len(pairs), 'file')}: {outcomes}"
-    if failed:
-        log(f"{summary}, {len(failed)} failed: {', '.join(failed)}")
+            elif options["progress"] and not isinstance(result, str):
+                log(str(result))
+    if tally.failed or options["progress"]:
+        log(str(tally))
+    if tally.failed:
         raise typer.Exit(1)
-    if options["progress"]:
-        log(f"{summary}.")

@@ -102,11 +102,6 @@ def detect(dataset: DatasetReader) -> Detection:
     return Detection(is_known=dataset.driver in _KNOWN_FORMATS)
 
 
-def own_tags(dataset: DatasetReader) -> dict[str, str]:
-    """A dataset's tags, with those in our mark."""
-    return dataset.tags() | tags_in(detect(dataset).mark)
-
-
 def detect_stream(header: JpegHeader) -> Detection:
     """What the header of a lone JPEG stream says."""
     return _from_headers((header,), len(header.sampling) == 3)

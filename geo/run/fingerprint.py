@@ -54,10 +54,18 @@ def origin_tags(
     source: RestoredSource, footprint: Footprint, versions: Mapping[str, Any], creation_options: Mapping[str, object]
 ) -> dict[str, str]:
     """The tags by which a result says which source it came from, and with which settings."""
-    model = source.model if isinstance(source.model, str) else _name_of(source.model)
+    asked = settings_digest(source.model, source.codec, _area_of(footprint), creation_options)
+    return {SOURCE_TAG: _digest(versions), SETTINGS_TAG: asked}
+
+
+def settings_digest(model: Model | str, codec: object, area: object, creation_options: Mapping[str, object]) -> str:
     options = {key.upper(): str(value).upper() for key, value in creation_options.items()}
-    asked = [model, source.codec and repr(source.codec), _area_of(footprint), options]
-    return {SOURCE_TAG: _digest(versions), SETTINGS_TAG: _digest(asked)}
+    return _digest([model if isinstance(model, str) else _name_of(model), codec and repr(codec), area, options])
+
+
+def file_version(file: os.PathLike[str]) -> str:
+    """A value that changes when a database does."""
+    return _digest([_version(name) for name in files_behind(file) if not name.endswith(".aux.xml")])
 
 
 def fingerprint(job: Job, plan: Plan, versions: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,8 @@ from ..errors import DestinationError
 
 FORMAT = 2
 _LOCK, _STATE, _JOURNAL = "lock", "state.json", "journal"
-_RESUMABLE = {_STATE, _JOURNAL, "pixels.tif", "mask.tif", "store.zarr"}
+TILES = "tiles.sqlite"
+_RESUMABLE = {_STATE, _JOURNAL, TILES, f"{TILES}-journal", "pixels.tif", "mask.tif", "store.zarr"}
 _ENGINE = "engine"
 
 
@@ -48,6 +49,18 @@ def locked(destination: Path) -> Iterator[Path]:
         if not has_chunks(folder):
             shutil.rmtree(folder, ignore_errors=True)
         lock.release()
+
+
+@contextmanager
+def kept_on_failure(folder: Path, is_lost: Callable[[BaseException], bool] = lambda _: False) -> Iterator[None]:
+    """Keeps the finished chunks for a second run unless they are lost anyway, and says so in the error."""
+    try:
+        yield
+    except BaseException as error:
+        discard(folder, keep_chunks=not is_lost(error))
+        if has_chunks(folder) and not isinstance(error, ResumeError):
+            error.add_note(f"Finished chunks are kept in {folder}: run again with --resume, or delete it.")
+        raise
 
 
 def has_chunks(folder: Path) -> bool:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, as_completed, wait
-from typing import Any
+from typing import Any, Protocol
 
 from oto_tf.backend import visible_gpus
 from oto_tf.errors import ArgumentError
@@ -12,12 +12,20 @@ from oto_tf.inference.engines.choice import choose_runtime
 from oto_tf.inference.models import Model
 from oto_tf.inference.restoration import chunk_threads, threads_for
 
-from .job import Job
 from .workers import current_worker
 
 
+class Chunked(Protocol):
+    """What the scheduler needs of a `Job`, or of other work that comes in chunks."""
+
+    @property
+    def models(self) -> list[Model]: ...
+
+    def decode_ahead(self, chunk: Box, /) -> None: ...
+
+
 def run_chunks[Result](
-    job: Job,
+    job: Chunked,
     chunks: Sequence[Box],
     work: Callable[[Box], Result],
     consume: Callable[[Box, Result], None],
@@ -77,7 +85,7 @@ def _gpu_processes(models: Sequence[Model], workers: int | None) -> int:
     return min(workers, gpus) if on_gpu else 0
 
 
-def _run_on_threads(job: Job, chunks: Sequence[Box], work: Callable[[Box], None], threads: int) -> None:
+def _run_on_threads(job: Chunked, chunks: Sequence[Box], work: Callable[[Box], None], threads: int) -> None:
     """A chunk is submitted only when a thread is free, so none starts after a failure."""
     running: set[Future[None]] = set()
     with chunk_threads(threads, job.models) as pool:

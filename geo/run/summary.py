@@ -12,6 +12,8 @@ from ..read.raster import Raster
 from ..redaction import public_name
 from .job import Job
 
+Group = tuple[str | None, str | None, str | None, str | None]
+"""The first fields of the `Outcome` that a file belongs to."""
 _BASES = {"pixels": " (found in the pixels)", "given": " (as given)", "model": " (as the model was trained)"}
 
 
@@ -23,7 +25,7 @@ class Outcome:
         codec: The SPEC of their codec; None if no lossy one was found.
         basis: Where the codec came from: "header", "pixels", "given" or "model".
         model: The name of the model that restores them; None if they are left as they are.
-        reason: Why they are left as they are.
+        reason: Why they are left as they are, or why restoring them was in vain.
         files: How many there are.
         pixels: How many pixels of the result they cover.
     """
@@ -36,15 +38,14 @@ class Outcome:
     pixels: int
 
 
-def group_of(decision: FileDecision) -> tuple[str | None, str | None, str | None, str | None]:
-    """The first fields of the `Outcome` that a file belongs to."""
+def group_of(decision: FileDecision) -> Group:
     model = decision.restoration.model.card.name if decision.restoration else None
     return str(decision.codec) if decision.codec else None, decision.basis, model, decision.reason
 
 
 def outcomes_of(job: Job) -> list[Outcome]:
     """The files in groups that are treated alike, the largest first."""
-    files: Counter[tuple[str | None, str | None, str | None, str | None]] = Counter()
+    files: Counter[Group] = Counter()
     pixels = files.copy()
     for region, decision in job.decisions.items():
         group = group_of(decision)

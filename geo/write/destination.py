@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,12 +39,16 @@ class Space:
         )
 
 
-def check_file(destination: str | os.PathLike[str], overwrite: bool) -> Path:
+def check_local(destination: str | os.PathLike[str]) -> Path:
     name = os.fspath(destination)
     if "://" in name or name.startswith("/vsi"):
         raise DestinationError(f"The destination is a local file; upload it afterwards. Received: {name}")
     check_name(name)
-    path = Path(name)
+    return Path(name)
+
+
+def check_file(destination: str | os.PathLike[str], overwrite: bool) -> Path:
+    path = check_local(destination)
     if path.is_dir():
         raise DestinationError(f"{path} is a folder, and the destination must be a file.")
     if not path.parent.is_dir():
@@ -124,6 +129,22 @@ def _share_with_data(job: Job, chunks: list[Box]) -> float:
 def sync(path: Path) -> None:
     with path.open("r+b") as file:
         os.fsync(file.fileno())
+
+
+@contextmanager
+def replaced(path: Path) -> Iterator[Path]:
+    """A name to write under, which becomes `path` if all goes well. It is for files that are quick to redo."""
+    new = folder_for(path).with_suffix(".new")
+    try:
+        yield new
+        new.replace(path)
+    finally:
+        new.unlink(missing_ok=True)
+
+
+def copy(source: Path, path: Path) -> None:
+    with replaced(path) as new:
+        shutil.copy2(source, new)
 
 
 def publish(result: Path, path: Path, overwrite: bool, with_sidecars: bool = True) -> None:

@@ -57,13 +57,6 @@ class Encoder(ABC):
     def describe(self, setting: Setting) -> str:
         return f"{self.name} of QUALITY={setting['QUALITY']}"
 
-    def _given_quality(self) -> float | None:
-        if (text := self.options.get("QUALITY")) is None:
-            return None
-        if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) <= 100:
-            raise DestinationError(f"QUALITY is a number above 0, up to 100. Received: {text}")
-        return float(text)
-
     def _require(self, holds: bool, what: str) -> None:
         if not holds:
             raster, (height, width) = self.raster, self.shape
@@ -71,6 +64,14 @@ class Encoder(ABC):
                 f"{self.name} holds {what}; write a .tif instead. Received: {width:,} x {height:,} px of "
                 f"{raster.dtype}, with the bands {', '.join(colour.name for colour in raster.colours[:8])}"
             )
+
+
+def given_quality(options: Mapping[str, object]) -> float | None:
+    if (text := next((str(options[key]) for key in options if key.upper() == "QUALITY"), None)) is None:
+        return None
+    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) <= 100:
+        raise DestinationError(f"QUALITY is a number above 0, up to 100. Received: {text}")
+    return float(text)
 
 
 def gdal_round_trip(pixels: np.ndarray, driver: str, options: Mapping[str, object]) -> tuple[np.ndarray, int]:

@@ -8,7 +8,7 @@ import numpy as np
 from ..detect.mark import CODING_TAG
 from ..read.raster import Raster
 from . import cog_driver, metadata, premultiplied, tiff_tags
-from .encoder import Encoder, gdal_round_trip
+from .encoder import Encoder, gdal_round_trip, given_quality
 from .quality import Setting
 
 _VAST_PIXELS = 2**30
@@ -23,7 +23,7 @@ class GeoTiff(Encoder):
         self._compress = self.options.get("COMPRESS", "").upper()
         self.keeps_alpha = self._compress != "JPEG" or raster.alpha_bands != [raster.count - 1]
         if self._compress in ("JPEG", "WEBP"):
-            given = self._given_quality()
+            given = given_quality(options)
             self.ladders = [[{"QUALITY": str(round(each))} for each in ([given] if given else _QUALITIES)]]
             # GDAL's YCbCr is always subsampled, which often loses too much at any quality.
             if self._compress == "JPEG" and len(raster.image_bands) == 3 and not given:

@@ -13,10 +13,11 @@ from oto_tf.geometry import round_up
 from ..detect import mark
 from ..detect.headers import detect
 from ..errors import DestinationError
+from ..read.metadata.embedded import BESIDE_THE_FILE
 from ..read.raster import Raster
 from ..run.fingerprint import SETTINGS_TAG, SOURCE_TAG
 from . import gdal_copy, jpeg_stream, sidecars
-from .encoder import Encoder
+from .encoder import Encoder, given_quality
 from .jpeg_stream import segment
 from .metadata import Layout
 from .quality import WORTH_CODING, Setting, Trial, Window
@@ -24,7 +25,6 @@ from .quality import WORTH_CODING, Setting, Trial, Window
 _LARGEST_SIDE, _STRIP_PIXELS = 65_500, 2**22
 _LONGEST_SEGMENT, _ICC_PIECE = 65_533, 65_000
 _JFIF = segment(0xE0, b"JFIF\0\1\1\0\0\1\0\1\0\0")
-_BESIDE_THE_FILE = ("the .prj", "the metadata in")
 
 
 def ladder_for(quality: float | None) -> list[Setting]:
@@ -46,7 +46,7 @@ class Jpeg(Encoder):
         self._require(max(shape) <= _LARGEST_SIDE, f"at most {_LARGEST_SIDE:,} px each way")
         if unknown := sorted(set(self.options) - {"QUALITY"}):
             raise DestinationError(f"The only creation option of a .jpg is QUALITY. Received: {unknown[0]}")
-        self.ladders = [ladder_for(self._given_quality())]
+        self.ladders = [ladder_for(given_quality(options))]
         self._original: Path | None = None
 
     def prepare(self, layout: Layout) -> list[str]:
@@ -54,7 +54,7 @@ class Jpeg(Encoder):
             with self.raster.dataset() as dataset:
                 if dataset.tags(ns="IMAGE_STRUCTURE").get("SOURCE_COLOR_SPACE") not in ("CMYK", "YCbCrK"):
                     self._original = layout.whole_file
-                    return [noun for noun in layout.not_kept if noun.startswith(_BESIDE_THE_FILE)]
+                    return [noun for noun in layout.not_kept if noun.startswith(BESIDE_THE_FILE)]
         too_long = [f"{name}, too long for a .jpg" for name, part in _parts(layout) if len(part) > _LONGEST_SEGMENT]
         return [*layout.not_kept, *too_long]
 

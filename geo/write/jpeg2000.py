@@ -1,6 +1,7 @@
 """The .jp2 format, with its georeferencing and tags in boxes."""
 
 import math
+import re
 import struct
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,12 +12,12 @@ from rasterio.enums import ColorInterp
 from ..detect.mark import SIGNATURE
 from ..read.raster import BITS_TAG, Raster
 from . import containers, gdal_copy, quality, sidecars
-from .encoder import Encoder, gdal_round_trip
+from .encoder import Encoder, gdal_round_trip, given_quality
 from .metadata import Layout
 from .quality import Setting, Trial, Window
 
 _DRIVER = "JP2OpenJPEG"
-_LOSSLESS = {"QUALITY": "100", "REVERSIBLE": "YES"}
+LOSSLESS = {"QUALITY": "100", "REVERSIBLE": "YES"}
 _LADDER = [{"QUALITY": f"{share:.3g}"} for share in np.geomspace(0.5, 50, 100)]
 # Each tile gets the same rate, so tiles like the sample windows come out like them. But each also takes memory.
 _SIDES, _USUAL_TILES, _MOST_TILES = (256, 512, 1024, 2048), 4096, 65_535
@@ -33,7 +34,7 @@ class Jpeg2000(Encoder):
         self._require(_count(shape, _SIDES[-1]) <= _MOST_TILES, f"at most {_MOST_TILES:,} tiles of {_SIDES[-1]} px")
         self._side = next((side for side in _SIDES if _count(shape, side) <= _USUAL_TILES), _SIDES[-1])
         self._fixed: Setting = {}
-        if given := self._given_quality():
+        if given := given_quality(options):
             self.ladders = [[{"QUALITY": f"{given:g}"}]]
         elif not raster.alpha_bands and ColorInterp.palette not in raster.colours:  # Those must stay exact.
             self.ladders = [_LADDER]
@@ -55,10 +56,10 @@ class Jpeg2000(Encoder):
         trial = super().choose(windows)
         if "QUALITY" in self.options or (trial.lost and max(trial.lost, trial.worst) <= quality.WORTH_CODING):
             return trial
-        return quality.choose(windows, [[_LOSSLESS]], self.round_trip, 0)
+        return quality.choose(windows, [[LOSSLESS]], self.round_trip, 0)
 
     def is_lossless(self, setting: Setting) -> bool:
-        return _LOSSLESS.items() <= ((setting or _LOSSLESS) | self.options).items()
+        return LOSSLESS.items() <= ((setting or LOSSLESS) | self.options).items()
 
     def describe(self, setting: Setting) -> str:
         return "lossless JPEG 2000" if self.is_lossless(setting) else super().describe(setting)
@@ -67,8 +68,9 @@ class Jpeg2000(Encoder):
         options = {"CODEC": "JP2", "WRITE_METADATA": "YES"} | self._options(self.shape, self._side, setting)
         gdal_copy.copy(layout.vrt, result, _DRIVER, options)
         if layout.mirrored and layout.whole_file:
-            coded = {part.kind: part for part in containers.parts_of(result, is_png=False) if part.kind == b"jp2c"}
-            original = containers.parts_of(layout.whole_file, is_png=False)
+            new, original = (containers.parts_of(file, is_png=False) for file in (result, layout.whole_file))
+            kinds = (b"jp2c",) if _pixels_in(new) == _pixels_in(original) else (b"jp2c", b"jp2h")
+            coded = {part.kind: part for part in new if part.kind in kinds}
             containers.assemble([coded.get(part.kind, part) for part in original], result)
         else:
             sidecars.write_mask(layout.vrt, result)
@@ -80,7 +82,13 @@ class Jpeg2000(Encoder):
         rows, columns = (_tile_side(length, side) for length in shape)
         resolutions = min(_RESOLUTIONS, min(*shape, rows, columns).bit_length())
         tiling = {"BLOCKYSIZE": str(rows), "BLOCKXSIZE": str(columns), "RESOLUTIONS": str(resolutions)}
-        return tiling | self._fixed | (setting or _LOSSLESS) | self.options
+        return tiling | self._fixed | (setting or LOSSLESS) | self.options
+
+
+def _pixels_in(boxes: list[containers.Part]) -> tuple[bytes, bool]:
+    """The size and the bit depth that a file's header states, and whether its bands are luma and chroma."""
+    header = next((box.head(256) for box in boxes if box.kind == b"jp2h"), b"")
+    return header.partition(b"ihdr")[2][:11], bool(re.search(rb"colr\x01..\0\0\0\x12", header, re.DOTALL))
 
 
 def _count(shape: tuple[int, int], side: int) -> int:

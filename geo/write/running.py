@@ -29,7 +29,7 @@ from ..run.progress import ProgressBar
 from ..run.scheduling import run_chunks
 from ..run.summary import Outcome, engines_of, note_on, outcomes_of, summarise
 from . import metadata, quality
-from .destination import check_not_a_source
+from .destination import check_not_a_source, copy
 from .output import Output, format_of
 
 PathLike = str | os.PathLike[str]
@@ -92,7 +92,7 @@ class Report:
 
 
 def write_raster(source: str, destination: PathLike, options: Options, mirrored: bool = False) -> Report:
-    """Restores one source, which may be a mosaic. `mirrored` is as for a `Layout`."""
+    """Restores one source, which may be a mosaic. `mirrored` is as for a `Layout`; then a copy may do."""
     kind = format_of(destination, options["format"], mirrored)
     source = warped(source, options["crs"], options["resolution"], options["resampling"])
     check_not_a_source(Path(destination), _inputs(source, options["aoi"], options["model"]))
@@ -105,6 +105,9 @@ def write_raster(source: str, destination: PathLike, options: Options, mirrored:
             handles.forget_all()
             raise
         try:
+            if mirrored and not job.models:
+                copy(Path(source), path)
+                return Report(job.raster.label, path, outcomes_of(job), job.raster.extent.area, 0, "", 0, [])
             plan = chunking.plan_for(job, options["chunk"], options["workers"])
             versions, coding = source_versions(job.source, job.footprint), options["creation_options"]
             with journal.locked(path) as folder, _explain_failure(path, folder, job):
@@ -179,17 +182,16 @@ def _with_earlier_chunks(plan: Plan, earlier: Mapping[str, Any]) -> Plan:
 @contextmanager
 def _explain_failure(path: Path, folder: Path, job: Job) -> Iterator[None]:
     """Turns a failure to write into one line, and says what was kept for a second run."""
-    try:
+
+    def is_lost(error: BaseException) -> bool:
+        """Repairing a damaged local file changes its fingerprint, so its chunks could never be resumed."""
+        damaged = isinstance(error, SourceError) and not any(is_virtual(region.name) for region in job.decisions)
+        return damaged and not job.raster.is_mosaic
+
+    with journal.kept_on_failure(folder, is_lost):
         try:
             yield
         except (OSError, *GDAL_ERRORS) as error:
             cause = getattr(error, "strerror", None) or cause_of(error)
             full = " The disk is full." if shutil.disk_usage(folder).free < 2**24 else ""
             raise DestinationError(f"Cannot write {path} ({cause}).{full}") from error
-    except BaseException as error:
-        # Repairing a damaged local file changes its fingerprint, so its chunks could never be resumed.
-        damaged = isinstance(error, SourceError) and not any(is_virtual(region.name) for region in job.decisions)
-        journal.discard(folder, keep_chunks=not damaged or job.raster.is_mosaic)
-        if journal.has_chunks(folder) and not isinstance(error, journal.ResumeError):
-            error.add_note(f"Finished chunks are kept in {folder}: run again with --resume, or delete it.")
-        raise

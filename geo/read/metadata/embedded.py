@@ -25,6 +25,8 @@ _NOT_COPIED = _STORAGE | _THROUGH_GDAL | {_PHOTOSHOP_LAYERS}
 _HIGHEST = {274: 8, 296: 3}
 _EXIF_START, _JP2_EXIF_START, _PHOTOSHOP_START = b"Exif\0\0", b"JpgTiffExif->JP2", b"Photoshop 3.0\0"
 _MP_PREVIEW = 1
+BESIDE_THE_FILE = ("the .prj", "the metadata in")
+"""How the nouns start for what lies in other files."""
 
 
 @dataclass

@@ -48,7 +48,7 @@ def files_behind(source: str | os.PathLike[str], without: Collection[str] = ()) 
     seen = set(waiting)
     for name, options in waiting:
         stored = files_named(name)
-        stored += [sidecar for file in stored for sidecar in _sidecars(file)]
+        stored += [sidecar for file in stored for sidecar in sidecars(file)]
         files |= dict.fromkeys(stored)
         # Only GDAL knows a remote picture's sidecars, and asking it about each tile of a mosaic would take too long.
         is_opened = (name == top and is_remote(name)) or not _is_leaf(name)
@@ -118,7 +118,7 @@ def _is_leaf(name: str) -> bool:
     return False
 
 
-def _sidecars(file: str) -> Iterator[str]:
+def sidecars(file: str) -> Iterator[str]:
     if is_virtual(file):
         return
     # SQLite's log holds a GeoPackage's latest edits. An empty one comes and goes with each reader.

@@ -1,0 +1,81 @@
+"""Restoring a picture into its own format. One that cannot be improved, or not without loss, is copied."""
+
+from pathlib import Path
+from typing import Literal
+
+from oto_tf.inference.models import resolve
+
+from ..detect.headers import Detection, detect
+from ..read import handles
+from ..read.access import gdal_name
+from ..read.metadata.embedded import BESIDE_THE_FILE, embedded_in
+from ..read.raster import Raster
+from ..run.summary import Outcome
+from ..write.destination import copy
+from ..write.finished import expected_tags, tags_of
+from ..write.jpeg2000 import LOSSLESS
+from ..write.output import named_by
+from ..write.running import Options, Report, write_raster
+from .replacing import holds_other, is_finished
+
+_SIGNATURES = {
+    "jpg": (b"\xff\xd8\xff",),
+    "png": (b"\x89PNG",),
+    "tif": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+    "jp2": (b"\0\0\0\x0cjP",),
+}
+
+
+def format_in(file: Path) -> str | None:
+    """The format of a file that is named like a picture. Raw photos and overviews are TIFFs too, under other names."""
+    if named_by(file) not in _SIGNATURES:
+        return None
+    with file.open("rb") as stream:
+        start = stream.read(8)
+    return next((name for name, signatures in _SIGNATURES.items() if start.startswith(signatures)), None)
+
+
+def mirror_picture(source: Path, target: Path, format: str, options: Options) -> Report | Literal["done before"]:
+    raster = Raster.open(name := gdal_name(source))
+    try:
+        with raster.dataset() as dataset:
+            found, has_overviews, images = detect(dataset), bool(dataset.overviews(1)), len(dataset.subdatasets)
+        reason = "it holds several images" if images > 1 else _why_copied(raster, found, format, options)
+        coding = _coding(raster, found, format, options, has_overviews)
+        # Label masks are lossless, so such a file is restored only where its own pixels prove a codec.
+        codec = options["codec"] if found.loss else None
+        options = {**options, "format": format, "creation_options": coding, "codec": codec}
+        if holds_other(target, source) and is_finished(target, tags_of(target), expected_tags(name, options), options):
+            return "done before"
+        if reason is None:
+            return write_raster(name, target, {**options, "overwrite": True}, mirrored=True)
+    finally:
+        handles.forget(name)
+    copy(source, target)
+    return Report(raster.label, target, [Outcome(None, None, None, reason, 1, raster.extent.area)], 0, 0, "", 0, [])
+
+
+def _why_copied(raster: Raster, found: Detection, format: str, options: Options) -> str | None:
+    trained = None if isinstance(model := resolve(options["model"]), str) else model.card.trained_codec
+    if not found.loss and trained and not trained.detectable and not found.codec:
+        return "it is lossless, and may hold labels"
+    if format == "jpg":
+        if raster.dtype != "uint8" or (found.codec is None and found.reason):
+            return found.reason or "it is 12-bit JPEG, which only a lossless format can take"
+        return None if None in raster.nodata else "a new JPEG would move pixels on and off its nodata value"
+    lost = (
+        [] if format == "jp2" else [noun for noun in embedded_in(raster).others if not noun.startswith(BESIDE_THE_FILE)]
+    )
+    return f"it holds {lost[0]}" if lost else None
+
+
+def _coding(raster: Raster, found: Detection, format: str, options: Options, has_overviews: bool) -> dict[str, object]:
+    """Creation options that the source's readers can decode, and that keep its nodata value and its alpha exact."""
+    given = {key.upper(): value for key, value in options["creation_options"].items()}
+    quality, is_exact = {key: given[key] for key in given if key == "QUALITY"}, None not in raster.nodata
+    if format != "tif":
+        return {} if format == "png" else dict(LOSSLESS) if is_exact else quality
+    is_jpeg = found.loss and raster.dtype == "uint8" and raster.count in (1, 3, 4) and not raster.alpha_bands
+    compress = str(given.get("COMPRESS", "JPEG" if is_jpeg and not is_exact else "DEFLATE")).upper()
+    coding: dict[str, object] = {"COMPRESS": compress, "OVERVIEWS": "AUTO" if has_overviews else "NONE"}
+    return coding | (quality if compress in ("JPEG", "WEBP") else {})
