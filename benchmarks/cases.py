@@ -96,7 +96,16 @@ class Bench:
             "CLI, JPEG 2000, 16 bits, 1 band": lambda: self.cli(self.jp2("deep", shrink=2, bands=1, dtype="uint16")),
             "CLI, `tiny`": lambda: self.cli(self.tiled(), "--model", "tiny"),
             "CLI, `best`": lambda: self.cli(self.tiled(3), "--model", "best"),
-            "CLI, Zarr": self.zarr,
+            "CLI, Zarr": partial(self.written_as, "zarr"),
+            "CLI, to .png": partial(self.written_as, "png"),
+            "CLI, to .jpg": partial(self.written_as, "jpg"),
+            "CLI, to .jp2": partial(self.written_as, "jp2"),
+            "CLI, `COMPRESS=JPEG`": lambda: self.cli(self.tiled(), "--co", "COMPRESS=JPEG"),
+            "CLI, `COMPRESS=WEBP`": lambda: self.cli(self.tiled(), "--co", "COMPRESS=WEBP"),
+            "CLI, `--format same`, .jpg": lambda: self.cli(
+                self.jpg(), "--format", "same", result=self.folder / "a.jpg"
+            ),
+            "CLI, GeoPackage as itself": self.geopackage,
             "`oto_tf.restore`": partial(self.on_array, lambda x: oto_tf.restore(x, "jpeg:75")),
             "`geo.open` and the accessor": partial(self.lazy, geo.open),
             "rioxarray and the accessor": self.rioxarray,
@@ -121,8 +130,12 @@ class Bench:
         tiles = inputs.tiled_vrt(clean, self.folder / f"files-{across}.vrt", across).with_suffix("")
         return partial(oto, "restore", tiles, self.folder / "results"), _pixels(clean)
 
-    def zarr(self) -> tuple[Work, int]:
-        return self.cli(self.tiled(), result=self.folder / "result.zarr")
+    def written_as(self, suffix: str) -> tuple[Work, int]:
+        return self.cli(self.tiled(), result=self.folder / f"result.{suffix}")
+
+    def geopackage(self) -> tuple[Work, int]:
+        source = self.converted("cache", ".gpkg", "GPKG", {"tile_format": "JPEG", "quality": 75})
+        return self.cli(source, result=self.folder / "result.gpkg")
 
     def on_array(self, function: Callable[[np.ndarray], Any], shrink: int = 1) -> tuple[Work, int]:
         pixels = np.ascontiguousarray(_decode(self.tiled(shrink)).transpose(1, 2, 0))

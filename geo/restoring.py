@@ -9,7 +9,6 @@ from oto_tf.codecs import Codec
 from oto_tf.inference.models import ModelLike
 
 from .batch.mirroring import mirror_all
-from .batch.running import restore_one
 from .batch.tally import Tally
 from .errors import FileError
 from .mirror.files import is_mirror, local, mirror_alone
@@ -18,7 +17,7 @@ from .read.mosaics.warping import Resolution
 from .read.sources.joining import joined
 from .read.sources.listing import Sources
 from .write.output import SAME, check_format
-from .write.running import Options, PathLike, Report
+from .write.running import Options, PathLike, Report, write_raster
 
 __all__ = ["Report", "restore"]
 
@@ -92,7 +91,7 @@ def restore(
         return _mirror_folder(local(source), destination, options)
     if is_mirror(source, destination, format):
         return mirror_alone(source, destination, options)
-    return restore_one(joined(source) if mosaic else gdal_name(source), destination, options)
+    return write_raster(joined(source) if mosaic else gdal_name(source), destination, options)
 
 
 def _mirror_folder(source: Path, destination: PathLike, options: Options) -> Report:

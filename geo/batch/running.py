@@ -11,13 +11,14 @@ from oto_tf.inference.models import resolve
 from oto_tf.inference.restoration import chunk_side, chunk_threads
 
 from ..errors import DestinationError
+from ..mirror.databases import is_database
 from ..mirror.files import mirror_file
 from ..read.access import gdal_name
 from ..read.raster import Raster
 from ..run.scheduling import default_threads
 from ..write.finished import expected_tags, tags_of, why_not_finished
 from ..write.output import SAME
-from ..write.running import Options, PathLike, Report, write_raster
+from ..write.running import Options, Report, write_raster
 from .forking import can_fork, forked_pool
 from .pairing import check_not_an_original
 
@@ -25,10 +26,6 @@ Pair = tuple[str, Path]
 Result = Report | Exception | Literal["copied", "done before"]
 
 _SMALL_SIDE, _SMALL_PIXEL_BYTES = 1024, 8
-
-
-def restore_one(source: str, destination: PathLike, options: Options) -> Report:
-    return write_raster(source, destination, options)
 
 
 def restore_all(pairs: Sequence[Pair], options: Options) -> Generator[tuple[str, Result], None, None]:
@@ -65,6 +62,8 @@ def _small_first(pairs: Sequence[Pair], options: Options, fork: bool) -> Iterato
 def _restore_if_small(pair: Pair, options: Options, side: int) -> Result | None:
     """A file is small if it needs no more memory than a chunk does."""
     with suppress(Exception):  # Restoring it will report the error.
+        if options["format"] == SAME and is_database(Path(pair[0])):
+            return None
         raster = Raster.open(pair[0])
         if raster.extent.area * max(raster.pixel_bytes, _SMALL_PIXEL_BYTES) > side**2 * _SMALL_PIXEL_BYTES:
             return None
@@ -85,6 +84,6 @@ def _restore(pair: Pair, options: Options) -> Result:
                 raise DestinationError(f"{target} exists, but {reason}. Add --overwrite to replace it.")
         check_not_an_original(source, target)
         target.parent.mkdir(parents=True, exist_ok=True)
-        return restore_one(gdal_name(source), target, options)
+        return write_raster(gdal_name(source), target, options)
     except Exception as error:
         return error

@@ -39,7 +39,7 @@ def restore(
     resume: Annotated[bool, typer.Option("--resume", help="Finish an interrupted run.")] = False,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only errors.")] = False,
 ) -> None:
-    """Restore rasters into lossless Cloud Optimized GeoTIFFs, or another format."""
+    """Restore rasters, photos, data sets or tile caches."""
     from oto_tf import codecs
     from oto_tf.inference import models
 

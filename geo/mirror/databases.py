@@ -93,7 +93,7 @@ def mirror_database(source: Path, target: Path, options: Options) -> Report | Li
         with closing(sqlite3.connect(folder / journal.TILES, check_same_thread=False)) as results:
             pixels = _restore(restorer, chunks, results, record, options, target.name)
             groups = results.execute("SELECT outcome, count(*), sum(pixels) FROM tiles GROUP BY 1 ORDER BY 3 DESC")
-            outcomes = [Outcome(*json.loads(group), files=count, pixels=area) for group, count, area in groups]
+            outcomes = [Outcome(*json.loads(group), *counts) for group, *counts in groups]
             _write(source, folder / "result", results, tables if any(each.model for each in outcomes) else [])
         for log in LOGS:  # Those of a file that is replaced would be applied to the new one.
             Path(f"{target}{log}").unlink(missing_ok=True)
@@ -145,7 +145,7 @@ def _write(source: Path, result: Path, results: sqlite3.Connection, tables: list
         found = results.execute("SELECT data FROM tiles WHERE digest = ?", (digest(data),)).fetchone()
         return found[0] if found and found[0] else data
 
-    if not tables and not any(Path(f"{source}{log}").exists() for log in LOGS):
+    if not tables and not _has_logs(source):
         return destination.copy(source, result)
     with _connected(source) as original, closing(sqlite3.connect(result)) as copy:
         original.backup(copy)
@@ -185,10 +185,13 @@ def _quoted(name: str) -> str:
     return '"{}"'.format(name.replace('"', '""'))
 
 
+def _has_logs(file: Path) -> bool:
+    return any(Path(f"{file.resolve()}{log}").exists() for log in LOGS)
+
+
 def _connected(file: Path) -> closing[sqlite3.Connection]:
     # Reading a database that is in WAL mode would leave two logs beside it.
-    mode = "mode=ro" if Path(f"{file.resolve()}-wal").exists() else "immutable=1"
-    return closing(sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro&{mode}", uri=True))
+    return closing(sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro&immutable={not _has_logs(file):d}", uri=True))
 
 
 @contextmanager

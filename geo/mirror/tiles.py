@@ -173,7 +173,7 @@ def _alone(restorer: TileRestorer, data: bytes) -> Tile:
     if (pixels := _decoded({(0, 0): data}).get((0, 0))) is None:
         return Tile((0, 0), digest(data), None, (None, None, None, "it is damaged, or not 8-bit grey or colour"), 0)
     decision = restorer._decide(data, pixels)
-    restored = decision.restoration and decision.restoration.restore(Box.of_shape(pixels.shape), pixels)
+    restored = decision.restoration.restore(Box.of_shape(pixels.shape), pixels) if decision.restoration else None
     return restorer._coded((0, 0), data, decision, pixels, restored)
 
 

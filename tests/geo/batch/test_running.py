@@ -110,6 +110,7 @@ def test_an_unforeseen_error_stops_one_file_and_shows_no_traceback(oto, tmp_path
     monkeypatch.setattr(running, "write_raster", lambda a, *b, **c: {}["odd"] if "a.tif" in a else restore(a, *b, **c))
     result = oto("restore", *sources, tmp_path / "out")
     assert "Unexpected KeyError: 'odd'" in result.err and "1 unchanged, 1 failed" in result.err
+    monkeypatch.setattr("oto_tf.geo.restoring.write_raster", running.write_raster)
     fails(oto("restore", sources[0], tmp_path / "one.tif"), "Unexpected KeyError", tmp_path / "one.tif")
 
 
