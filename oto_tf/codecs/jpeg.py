@@ -224,11 +224,12 @@ class JPEG(Codec):
         return self._typical_step() if self.bits == 8 else 0.0
 
     def compress_again(self, pass_: Pass, images: np.ndarray) -> np.ndarray:
+        # Only baseline JPEG is simulated, on the scale at which the model sees the data. Of larger steps libjpeg warns.
+        baseline = JPEG(mode=self.mode, tables=np.rint(pass_.parameters["tables"]).clip(1, 255))
+        scaled = images if self.bits == 8 else np.rint((images - pass_.offset) * pass_.gain).clip(0, 255)
+        decoded = np.stack([baseline.degrade(image) for image in scaled.astype("uint8")])
         if self.bits == 8:
-            return super().compress_again(pass_, images.astype("uint8")).astype(images.dtype)
-        # Only 8 bits can be simulated, so it is done on the scale at which the model sees the data.
-        scaled = JPEG(mode=self.mode, tables=np.rint(pass_.parameters["tables"]).clip(1, 255))
-        decoded = scaled.compress_again(pass_, np.rint((images - pass_.offset) * pass_.gain).clip(0, 255))
+            return decoded.astype(images.dtype)
         return np.rint(decoded / pass_.gain + pass_.offset).clip(*self.value_range(images.dtype)).astype(images.dtype)
 
     def is_unusual(self, pass_: Pass) -> bool:
