@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 
 from rasterio.enums import ColorInterp
 
-from oto_tf.codecs import JPEG, Codec
+from oto_tf.codecs import JPEG, JPEG2000, Codec
 from oto_tf.codecs.jpeg_forensics import find_jpegs
 from oto_tf.errors import ContradictedCodecError, DecodedValueError
 from oto_tf.geometry import Box, Point
@@ -21,6 +21,7 @@ from ..read.raster import Raster
 from .headers import Detection, detect, detect_tiles
 from .mark import ALREADY_RESTORED, MODEL_TAG
 from .pixels import detect_earlier, detect_in_pixels, image_info, sample_windows
+from .tile_steps import by_tile_steps
 from .tile_stores import TileStore
 
 CONTRADICTED = "its pixels contradict the given codec"
@@ -34,12 +35,14 @@ class FileDecision(Decision):
     Attributes:
         basis: Where the codec came from: "header", "pixels", "given" or "model".
         tiles: Where each tile has a header of its own. Then `codec` and `restoration` are only the usual ones.
+        budget_tile: The first of the tiles that each have steps of their own, which only their pixels show.
         stitched: Whether parts that do not bear out the codec are searched for a JPEG of their own.
         later: The decision for the headers, where the codec is an earlier one that the pixels show.
     """
 
     basis: str | None = None
     tiles: TileStore | None = None
+    budget_tile: Box | None = None
     stitched: bool = False
     later: "FileDecision | None" = None
 
@@ -49,6 +52,8 @@ class FileDecision(Decision):
             return []
         if self.tiles is not None:
             return _by_headers(raster, self.tiles, self.restoration, box)
+        if self.budget_tile is not None:
+            return by_tile_steps(raster, self.budget_tile, self.restoration, box)
         patches = self.patches(box, partial(_read, raster))
         if self.later is not None:
             stored = self.later.patches_of(raster, box)
@@ -115,6 +120,10 @@ def examine(raster: Raster, given: Codec | None, model: Model | str) -> FileDeci
     header, restored_before = retried(lambda: _read_headers(raster), is_remote(raster.name))
     detection, basis = _find_codec(raster, header, restored_before, given, model)
     decision = _decide(raster, detection, basis, model)
+    # JPEG 2000 that lost nothing may hold a decoded JPEG, as any lossless file may.
+    shows_no_loss = basis == "header" and isinstance(decision.codec, JPEG2000) and decision.codec.why_untouched()
+    if shows_no_loss and (found := detect_in_pixels(raster, restored_before)).codec:
+        return replace(_decide(raster, found, "pixels", model), stitched=not restored_before)
     if basis == "header" and (earlier := _decide(raster, detect_earlier(raster, header), "pixels", model)).restoration:
         return replace(earlier, later=decision)
     return replace(decision, stitched=basis == "pixels" and not restored_before)
@@ -130,7 +139,8 @@ def _decide(raster: Raster, detection: Detection, basis: str, model: Model | str
         if raster.in_mosaic and isinstance(error, ContradictedCodecError):
             return FileDecision(reason=CONTRADICTED)
         raise SourceError(f"{raster.label} cannot be {codec}. {error}") from None
-    return FileDecision(**vars(replace(decision, unproven=basis != "header")), basis=basis, tiles=detection.tiles)
+    decision = replace(decision, unproven=basis != "header")
+    return FileDecision(**vars(decision), basis=basis, tiles=detection.tiles, budget_tile=detection.budget_tile)
 
 
 def _find_codec(
@@ -138,7 +148,8 @@ def _find_codec(
 ) -> tuple[Detection, str]:
     """The codec and its basis. The user comes first, then the headers, the user's model and the pixels."""
     if given is not None:
-        return Detection(given, header.origin if type(header.codec) is type(given) else (0, 0)), "given"
+        alike = header if type(header.codec) is type(given) else Detection()
+        return Detection(given, alike.origin, budget_tile=alike.budget_tile), "given"
     trained = None if restored_before or isinstance(model, str) else model.card.trained_codec
     if header.codec or (header.reason and not (header.is_other_codec and trained is not None and not trained.known)):
         return header, "header"

@@ -11,7 +11,7 @@ from rasterio.enums import ColorInterp
 from rasterio.io import DatasetReader
 
 from oto_tf.codecs import JPEG, Codec
-from oto_tf.geometry import Point
+from oto_tf.geometry import Box, Point
 
 from ..errors import SourceError
 from ..read.access import is_remote, open_bytes, stored_file
@@ -47,6 +47,7 @@ class Detection:
         origin: A corner of its block grid.
         reason: Why nothing can be restored, as a clause.
         tiles: Where each tile has a header of its own. Then `codec` is only the usual one.
+        budget_tile: The first of the tiles that each had their own share of the bits, and so have their own steps.
         is_other_codec: Whether the reason is a lossy codec that only a user's model of pairs could restore.
         loss: How to report the loss, if the headers prove any. Those of reversible JPEG 2000 cannot.
         is_known: Whether the headers could be read at all. If not, the lack of a codec proves nothing.
@@ -57,6 +58,7 @@ class Detection:
     origin: Point = (0, 0)
     reason: str | None = None
     tiles: TileStore | None = None
+    budget_tile: Box | None = None
     is_other_codec: bool = False
     loss: str | None = None
     is_known: bool = True
@@ -73,7 +75,8 @@ def detect(dataset: DatasetReader) -> Detection:
         return Detection(reason="it is read at a reduced resolution, which has lost its block grid")
     try:
         if codestream := jpeg2000_header.read_header(dataset):
-            found = Detection(codestream.codec, codestream.origin, loss=None if codestream.reversible else _LOSSY)
+            loss = None if codestream.reversible else _LOSSY
+            found = Detection(codestream.codec, codestream.origin, budget_tile=codestream.tile, loss=loss)
             return _marked(found, codestream.mark)
     except jpeg2000_header.HeaderError as error:
         raise SourceError(f"{dataset.name}: {error}") from None

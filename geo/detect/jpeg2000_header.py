@@ -9,6 +9,7 @@ from rasterio.io import DatasetReader
 
 from oto_tf.codecs import JPEG2000
 from oto_tf.errors import OtoError
+from oto_tf.geometry import Box
 
 from ..read.access import open_bytes, stored_file
 from . import mark, nitf
@@ -30,6 +31,7 @@ class Codestream:
     Attributes:
         shape: The size of the image.
         offset: Where it starts on the canvas. The wavelet grid starts at the canvas's corner, whatever the tiles.
+        tile: The first tile, in the image's pixels. The others repeat it.
         bits: The depth of each component.
         subsampled: Whether a component has fewer samples than the image has pixels.
         levels: Wavelet levels.
@@ -41,6 +43,7 @@ class Codestream:
 
     shape: tuple[int, int]
     offset: tuple[int, int]
+    tile: Box
     bits: tuple[int, ...]
     subsampled: bool
     levels: int
@@ -120,10 +123,10 @@ def _codestream_box(file: BinaryIO, start: int, stop: int) -> tuple[int, int]:
 def _main_header(file: BinaryIO, start: int, stop: int) -> Codestream:
     if stop <= start or _read(file, start, 4) != _START:
         raise ValueError("the codestream does not start with its size")
-    length, right, bottom, left, top, count = struct.unpack(">H2x4I16xH", file.read(38))
+    length, right, bottom, left, top, width, height, x, y, count = struct.unpack(">H2x8IH", file.read(38))
     components = list(struct.iter_unpack("BBB", file.read(3 * count)))
     bits = tuple((depth & 0x7F) + 1 for depth, _, _ in components)
-    if right <= left or bottom <= top or not 0 < count == len(bits) or max(bits) > 38:
+    if right <= left or bottom <= top or not width * height or not 0 < count == len(bits) or max(bits) > 38:
         raise ValueError("its size or depth is impossible")
 
     position = start + 4 + length
@@ -140,6 +143,7 @@ def _main_header(file: BinaryIO, start: int, stop: int) -> Codestream:
     return Codestream(
         shape=(bottom - top, right - left),
         offset=(top, left),
+        tile=Box(0, 0, height, width).moved(y - top, x - left),
         bits=bits,
         subsampled=any((across, down) != (1, 1) for _, across, down in components),
         levels=levels,

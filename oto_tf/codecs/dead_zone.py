@@ -16,6 +16,8 @@ LEVELS = 3
 """Levels that are examined, so planes must start on a multiple of `2**LEVELS` px of the coder's grid."""
 BORDER = 2
 """Coefficients this near a window's edge depend on pixels outside it."""
+STEP = 0.8
+"""The step, in gaps. The smallest coefficient is 1.5 steps, and the measured gap lies a little below it."""
 
 _SHIFT = 3  # Far from a whole period of any level.
 _ZONE = 0.21, 0.42  # In gaps. It lies below the smallest coefficient even of a code-block that kept one more bit plane.
@@ -25,7 +27,6 @@ _BINS, _POOLED_BINS = 4, 16
 _EMPTY, _FULL = 0.3, 0.6
 _SMOOTH = 0.78  # The smaller of two neighbouring bins over the larger. Photographs have 0.8 to 0.95.
 _GAINS_53 = 1.2247, 0.8478  # These make the 5/3 filter nearly orthonormal.
-_STEP = 0.8  # In gaps. The smallest coefficient is 1.5 steps, and the measured gap lies a little below it.
 _GOLDEN = 0.618034
 
 
@@ -73,7 +74,7 @@ class DeadZone:
         bottom = max(_ZONE[0] * gap, self.rounding)
         top = max(_ZONE[1] * gap, 1.5 * bottom)
         bins = int(np.clip(2 * (top - bottom), _BINS, _POOLED_BINS)) if pooled else _BINS
-        edges = np.geomspace(bottom, top, bins + 1, dtype="float32")
+        edges = _edges(bottom, top, bins)
 
         def counts(sizes: np.ndarray, edges: np.ndarray) -> np.ndarray:
             return np.diff(
@@ -90,7 +91,7 @@ class DeadZone:
 def is_smooth(zones: Sequence[DeadZone], gap: float) -> bool:
     """Whether the histogram around the gap is smooth off the grid, as a photograph's is. Line work's has spikes."""
     bottom = max(_ZONE[0] * gap, zones[0].rounding)
-    edges = np.geomspace(bottom, max(2 * gap, 4 * bottom), _POOLED_BINS + 1, dtype="float32")
+    edges = _edges(bottom, max(2 * gap, 4 * bottom), _POOLED_BINS)
     counts = np.sum([np.histogram(zone.off_grid, edges)[0] for zone in zones], axis=0) + 1
     return bool(np.minimum(counts[1:], counts[:-1]).sum() > _SMOOTH * np.maximum(counts[1:], counts[:-1]).sum())
 
@@ -100,26 +101,31 @@ def excess(stored: np.ndarray, correction: np.ndarray, gap: float, reversible: b
 
     A coefficient that was stored may move by half a step, and one that was dropped by a whole step.
     """
-    stored, correction = _forward(np.stack([stored, correction]), reversible, levels)
+    stored, correction = forward(np.stack([stored, correction]), reversible, levels)
     limits = np.where(np.abs(stored) > gap / 2, gap / 2, gap)
-    return _inverse(correction - correction.clip(-limits, limits), reversible, levels)
+    return inverse(correction - correction.clip(-limits, limits), reversible, levels)
 
 
-def quantised(planes: np.ndarray, gap: float, reversible: bool, levels: int) -> np.ndarray:
-    """(..., height, width) of whole blocks, as a coder that leaves this gap would decode them."""
-    coefficients, step = _forward(planes, reversible, levels), _STEP * gap
+def quantised(planes: np.ndarray, step: float | np.ndarray, reversible: bool, levels: int) -> np.ndarray:
+    """(..., height, width) of whole blocks, as a coder with this step would decode them."""
+    coefficients = forward(planes, reversible, levels)
     kept = np.trunc(coefficients / step)
     kept = (kept + np.sign(kept) / 2) * step
     low = _low_band(planes.shape, min(levels, LEVELS))
     kept[low] = coefficients[low]
-    return _inverse(kept, reversible, levels)
+    return inverse(kept, reversible, levels)
+
+
+def _edges(bottom: float, top: float, bins: int) -> np.ndarray:
+    return (bottom * (top / bottom) ** (np.arange(bins + 1) / bins)).astype("float32")
 
 
 def _low_band(shape: tuple[int, ...], level: int) -> Any:
     return np.s_[..., : shape[-2] >> level, : shape[-1] >> level]
 
 
-def _forward(planes: np.ndarray, reversible: bool, levels: int) -> np.ndarray:
+def forward(planes: np.ndarray, reversible: bool, levels: int) -> np.ndarray:
+    """The first levels of the wavelet transform of (..., height, width), with the low band at the top left."""
     planes = planes.copy()
     for level in range(min(levels, LEVELS)):
         low = planes[_low_band(planes.shape, level)]
@@ -127,7 +133,7 @@ def _forward(planes: np.ndarray, reversible: bool, levels: int) -> np.ndarray:
     return planes
 
 
-def _inverse(planes: np.ndarray, reversible: bool, levels: int) -> np.ndarray:
+def inverse(planes: np.ndarray, reversible: bool, levels: int) -> np.ndarray:
     planes = planes.copy()
     for level in reversed(range(min(levels, LEVELS))):
         low = planes[_low_band(planes.shape, level)]
@@ -149,7 +155,7 @@ def _sample(
     count, height, width = windows.shape
     found = [np.zeros((count, 0), "float32")]
     for rows, columns in zip(*(_filters(side, reversible)[:levels] for side in (height, width)), strict=False):
-        both = taps(rows) @ windows @ taps(columns).T
+        both = taps(rows) @ windows @ np.ascontiguousarray(taps(columns).T)
         low_rows, low_columns = len(rows) // 2, len(columns) // 2
         found += [part.reshape(count, -1) for part in (both[:, low_rows:], both[:, :low_rows, low_columns:])]
     return np.concatenate(found, axis=1)

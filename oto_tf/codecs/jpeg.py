@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,6 +22,7 @@ _PILLOW_SUBSAMPLING = {"444": 0, "422": 1, "420": 2}
 _FULL_RANGE_GAIN = 1 / 16
 _USUAL_STEP = 16.0
 _PATCHES_FOR_ORIGIN, _ORIGIN_SIDE = 6, 96
+_PATCHES_FOR_CHROMA = 2
 # Caps on the standard deviation after scaling. Blurry data would leave the 8-bit range, and cause false detail.
 _LARGEST_DEVIATION, _COLOUR_DEVIATION = 60.0, 35.0
 USELESS_STEP, FULL_STEP = 2.0, 8.0
@@ -158,12 +159,15 @@ class JPEG(Codec):
         return 0, 0
 
     def check_windows(self, windows: Sequence[tuple[np.ndarray, np.ndarray | None]], origin: Point) -> None:
-        balance = 0
+        balance, fitting = 0, None
         for pixels, valid in windows:
-            for _, grades in self._grades(pixels, valid, origin):
-                if grades.prove():
-                    return
-                balance += grades.balance
+            planes = [grades for _, grades in self._grades(pixels, valid, origin)]
+            if not any(grades.prove() for grades in planes):
+                balance += sum(grades.balance for grades in planes)
+            elif not (fitting := self._with_better_subsampling(pixels, valid, origin)):
+                return
+        if fitting:
+            raise ContradictedCodecError(f"The pixels do not have the subsampling of {self}. They fit {fitting}.")
         if balance < 0:
             found = jpeg_search.search([pixels for pixels, _ in windows])
             cause = (
@@ -239,6 +243,20 @@ class JPEG(Codec):
 
     def value_range(self, dtype: np.dtype) -> tuple[float, float]:
         return 0, 2**self.bits - 1
+
+    def _with_better_subsampling(self, pixels: np.ndarray, valid: np.ndarray | None, origin: Point) -> "JPEG | None":
+        """The same tables in another mode, if a window's chroma clearly fits that and not this one."""
+        if self.mode not in _PILLOW_SUBSAMPLING or pixels.shape[2] < 3 or self.bits != 8:
+            return None
+        colours = np.rint(pixels if valid is None else np.where(valid, pixels, 0))[origin[0] :, origin[1] :, :3]
+        usable = (
+            patch[:-8, :-8].astype("float32")
+            for patch in jpeg_search.detailed_patches([colours.astype("uint8")])
+            if patch.min() > 0 and patch.max() < 255 and self._grades(patch, None, (0, 0))[0][1].balance > 0
+        )
+        patches, tables = list(islice(usable, _PATCHES_FOR_CHROMA)), self._known_tables()
+        mode = patches and jpeg_search.better_subsampling(np.stack(patches), tables, self.mode)
+        return JPEG(mode=mode, tables=tables) if mode else None
 
     def _grades(
         self, pixels: np.ndarray, valid: np.ndarray | None, origin: Point

@@ -187,6 +187,17 @@ class JPEG2000(Codec):
         estimates += [self._measure(windows, (band,)) for band in range(3 * len(estimates), bands)]
         return replace(self, losses=tuple(estimates))
 
+    def of_tile(self, samples: Sequence[np.ndarray]) -> Self | None:
+        """This measured codec, with the gaps that one tile's windows show; None if they show none."""
+        estimates, windows = self.losses or (), [window for window in samples if min(window.shape[:2]) >= self.grid]
+        gaps = [each.gap and self._gap(windows, each.bands)[0] for each in estimates]
+
+        def in_tile(usual: QuantisationEstimate, gap: float) -> QuantisationEstimate:
+            # Whole half octaves from the usual gap are near enough, and let most tiles share a run of the model.
+            return replace(usual, gap=usual.gap * 2 ** (round(2 * math.log2(gap / usual.gap)) / 2)) if gap else usual
+
+        return replace(self, losses=tuple(map(in_tile, estimates, gaps))) if any(gaps) else None
+
     def support(self, pass_: Pass, windows: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
         estimate = self._estimate(pass_)
         planes = self._first_component(windows[..., : len(estimate.bands)]).astype("float32", copy=False)
@@ -208,7 +219,8 @@ class JPEG2000(Codec):
         """A rate says nothing of one small window, so this quantises directly, and every component alike."""
         colour = images.shape[-1] == 3
         planes = np.moveaxis(images.astype("float32") @ TO_YCC if colour else images.astype("float32"), -1, 1)
-        planes = np.moveaxis(dead_zone.quantised(planes, self.step(pass_), self.reversible, self.levels), 1, -1)
+        step = dead_zone.STEP * self.step(pass_)
+        planes = np.moveaxis(dead_zone.quantised(planes, step, self.reversible, self.levels), 1, -1)
         decoded = np.rint(planes @ FROM_YCC if colour else planes)
         return decoded.clip(*self.value_range(images.dtype)).astype(images.dtype)
 
@@ -252,10 +264,13 @@ class JPEG2000(Codec):
             quality_layers=[self.ratio or self.psnr],
         )
 
+    def _gap(self, windows: Sequence[np.ndarray], bands: tuple[int, ...]) -> tuple[float, list[bool]]:
+        planes = [self._first_component(np.nan_to_num(window[..., bands], posinf=0, neginf=0)) for window in windows]
+        return wavelet.find_gap(planes, self.reversible, self.levels)
+
     def _measure(self, windows: Sequence[np.ndarray], bands: tuple[int, ...]) -> QuantisationEstimate:
+        gap, coded = self._gap(windows, bands)
         windows = [np.nan_to_num(window[..., bands], posinf=0, neginf=0) for window in windows]
-        planes = [self._first_component(window) for window in windows]
-        gap, coded = wavelet.find_gap(planes, self.reversible, self.levels)
         dtype = windows[0].dtype
         if not gap:
             return QuantisationEstimate(bands, 0.0, 0.0, 1.0, (0.0,) * len(bands), len(bands) == 1)

@@ -4,7 +4,7 @@ The DCT of a decoded block lies on multiples of the quantisation table, up to ro
 restoring destroys that. The search guesses the grid cheaply, and accepts it only if the coefficients pass this test.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..geometry import Point
-from .jpeg_tables import standard_tables
+from .jpeg_tables import Table, standard_tables
 from .transforms import LUMA, TO_YCC, dct, jpeg_decoder, split_blocks
 
 SAMPLE_GRID = 16
@@ -33,7 +33,7 @@ _ROUNDING_NOISE = 0.48  # About 0.35 in busy blocks, and more in smooth ones.
 _MIN_HIT_RATE, _MIN_BAND_HIT_RATE = 0.95, 0.9
 _MIN_LOG_ODDS = 60.0
 _MIN_BLOCKS = 16
-_MAX_CHROMA_ERROR, _CHROMA_TIE = 0.5, 0.04
+_MAX_CHROMA_ERROR, _ROUNDED_CHROMA, _CHROMA_TIE = 0.5, 0.3, 0.04
 
 
 @dataclass(frozen=True)
@@ -178,9 +178,27 @@ def _distances(sizes: np.ndarray, tables: np.ndarray) -> tuple[np.ndarray, np.nd
 
 def subsampling_of(patches: np.ndarray, quality: int, largest_error: float = _MAX_CHROMA_ERROR) -> str | None:
     """The mode in which coding the chroma once more changes it least, if that is by no more than rounding."""
+    tables = standard_tables(quality)
+    errors = dict(_chroma_errors(patches, tables, ("420", "422", "444")))
+    # 4:4:4 can also fit subsampled chroma, so a tie goes to the subsampled mode.
+    least = min(errors.values())
+    tie = _CHROMA_TIE / max(1, tables[1][0] / 8) ** 2  # Fine steps let full chroma fit some of the rounding too.
+    return next(mode for mode in errors if errors[mode] <= least + tie) if least < largest_error else None
+
+
+def better_subsampling(patches: np.ndarray, tables: Sequence[Table], named: str) -> str | None:
+    """A mode that fits the chroma of (patches, side, side, 3), where the named one clearly does not."""
+    errors = _chroma_errors(patches, tables, dict.fromkeys((named, "420", "422", "444")))
+    if (error := next(errors)[1]) < _ROUNDED_CHROMA:
+        return None
+    return next((mode for mode, other in errors if other < min(error / 2, _MAX_CHROMA_ERROR)), None)
+
+
+def _chroma_errors(patches: np.ndarray, pair: Sequence[Table], modes: Iterable[str]) -> Iterator[tuple[str, float]]:
+    """For each mode, the mean square by which coding the chroma once more changes it."""
     chroma = np.moveaxis(patches @ TO_YCC[:, 1:], -1, 1)
     side = chroma.shape[-1] - 8
-    luma_table, table = np.array(standard_tables(quality), "float32").reshape(2, 8, 8)
+    luma_table, table = np.array(pair, "float32").reshape(2, 8, 8)
     # IJG libjpeg 9 gives chroma the DC step of luma.
     tables = np.stack([table, table])
     tables[1, 0, 0] = luma_table[0, 0]
@@ -197,16 +215,11 @@ def subsampling_of(patches: np.ndarray, quality: int, largest_error: float = _MA
         change = again[..., 8 - row : side - row, 8 - col : side - col] - chroma[..., 8:side, 8:side]
         return float(np.minimum(np.square(change), 4).mean(axis=2)[:, unclipped].mean(axis=1).min())
 
-    upsamplers = ("triangle", "dct", "repeat")
-    errors = {
-        "420": min(error(how, how, row, col) for how, row, col in product(upsamplers, (0, 8), (0, 8))),
-        "422": min(error("none", how, 0, col) for how, col in product(upsamplers, (0, 8))),
-        "444": error("none", "none", 0, 0),
-    }
-    # 4:4:4 can also fit subsampled chroma, so a tie goes to the subsampled mode.
-    least = min(errors.values())
-    tie = _CHROMA_TIE / max(1, table[0, 0] / 8) ** 2  # Fine steps let full chroma fit some of the rounding too.
-    return next(mode for mode in errors if errors[mode] <= least + tie) if least < largest_error else None
+    for mode in modes:
+        upsamplers = ("none",) if mode == "444" else ("triangle", "dct", "repeat")
+        rows, columns = (0, 8) if mode == "420" else (0,), (0,) if mode == "444" else (0, 8)
+        ways = product(upsamplers, rows, columns)
+        yield mode, min(error(how if mode == "420" else "none", how, row, col) for how, row, col in ways)
 
 
 @cache

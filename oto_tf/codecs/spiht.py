@@ -7,8 +7,9 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..errors import ArgumentError
-from . import scaling
+from ..errors import ArgumentError, ContradictedCodecError
+from ..geometry import Point
+from . import scaling, spiht_check
 from .base import Codec, Pass, check_options
 
 FINEST_RATIO = 2.5
@@ -38,6 +39,7 @@ class SPIHT(Codec):
     """
 
     kind: ClassVar[str] = "spiht"
+    check_reach: ClassVar[int] = 1  # Each block is judged alone.
     ratio: float | None = None
     block: int = 32
     scales: tuple[tuple[float, float], ...] | None = field(default=None, kw_only=True)
@@ -100,10 +102,48 @@ class SPIHT(Codec):
         scales = [(1.0, 0.0)] * bands if dtype == np.uint8 else self.scales or ()
         return [Pass((band,), parameters, gain, (offset,)) for band, (gain, offset) in enumerate(scales)]
 
+    def check_windows(self, windows: Sequence[tuple[np.ndarray, np.ndarray | None]], origin: Point) -> None:
+        fullness = np.concatenate([np.empty(0), *(self._fullness(*window).ravel() for window in windows)])
+        if np.count_nonzero(fullness > 1) > 0.75 * np.count_nonzero(fullness):
+            raise ContradictedCodecError(
+                f"The pixels have more detail than {self} can store. "
+                "It fits only a decoder's own pixels, with a block at their corner, not resampled or edited ones."
+            )
+
+    def borne_out(self, pixels: np.ndarray, valid: np.ndarray | None, origin: Point) -> np.ndarray | None:
+        top, left = (start % self.block for start in origin)
+        fits = self._fullness(pixels[top:, left:], None if valid is None else valid[top:, left:]) <= 1
+        if fits.all():
+            return None
+        where, fits = np.ones(pixels.shape, bool), fits.repeat(self.block, axis=0).repeat(self.block, axis=1)
+        where[top : top + fits.shape[0], left : left + fits.shape[1]] = fits
+        return where
+
+    def compress_again(self, pass_: Pass, images: np.ndarray) -> np.ndarray:
+        margins = (0, 0), *((0, -length % self.block) for length in images.shape[1:3]), (0, 0)
+        padded = np.pad(images.astype("float32"), margins, "edge")
+        blocks = spiht_check.blocks_of(padded, self.block)
+        blocks[:] = spiht_check.simulated(blocks, self._bits(images.dtype))
+        decoded = np.rint(padded[:, : images.shape[1], : images.shape[2]])
+        return decoded.clip(*self.value_range(images.dtype)).astype(images.dtype)
+
     def why_untouched(self) -> str | None:
         if self.ratio is not None and self.ratio <= FINEST_RATIO * (2 if self.scales else 1):
             return f"SPIHT at a ratio of {self.ratio:g} loses too little for a model to improve on it"
         return None
+
+    def _bits(self, dtype: np.dtype) -> float:
+        """The budget of one block of one band."""
+        return 8 * min(dtype.itemsize, 2) * self.block**2 / self._known_ratio()
+
+    def _fullness(self, pixels: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
+        """As (rows, columns, bands), with 0 for a block that is partly masked or may have been clipped."""
+        if min(pixels.shape[:2]) < self.block:
+            return np.zeros((0, 0, pixels.shape[2]))
+        blocks = spiht_check.blocks_of(pixels if valid is None else np.where(valid, pixels, 0), self.block)
+        low, high = self.value_range(pixels.dtype)
+        unknown = ((blocks == low) | (blocks == high) | (blocks == 0)).any(axis=(-2, -1))
+        return np.where(unknown, 0, spiht_check.fullness(blocks, self._bits(pixels.dtype)))
 
     def _known_ratio(self) -> float:
         if self.ratio is None:

@@ -129,3 +129,9 @@ def test_no_model_strays_far_from_what_the_file_stored():
     each = restoration(JPEG2000(), pixels, lambda images: np.resize(noise, images.shape))
     change = each.restore(each.extent, pixels) - pixels.astype(float)
     assert np.sqrt(np.square(change).mean()) < 1.1 * each.codec.losses[0].gap < 15
+
+
+def test_a_back_test_with_steps_past_baseline_prints_nothing(capfd):
+    codec = JPEG(mode="grey", tables=[300] * 64)
+    assert codec.compress_again(codec.passes(1, np.dtype("uint8"))[0], scene(16, 16, 1)[None]).shape == (1, 16, 16, 1)
+    assert capfd.readouterr().err == ""

@@ -55,6 +55,7 @@ def test_it_reads_what_the_encoder_was_told(shape, offset, colour, levels, rever
     )
     header = parse(io.BytesIO(content))
     assert (header.shape, header.offset) == (shape, offset)
+    assert header.tile == (-offset[0], -offset[1], 96 - offset[0], 128 - offset[1])
     assert (header.levels, header.reversible, header.colour_transform) == (levels, reversible, colour)
     assert header.bits == ((8, 8, 8) if colour else (16,))
     assert header.length == len(content) - content.index(b"\xff\x4f\xff\x51")

@@ -109,3 +109,11 @@ def test_a_part_that_was_saved_only_once_keeps_the_headers_tables(tmp_path):
 def test_a_jpeg_that_was_saved_once_shows_no_earlier_one(quality):
     for clean in (CLEAN, CLEAN // 32 * 32 + 16, CLEAN[:40, :50].repeat(4, 0).repeat(4, 1)):
         assert find_earlier_jpeg([JPEG(quality).degrade(clean)], JPEG(quality)) is None
+
+
+def test_a_jpeg_is_found_in_lossless_jpeg_2000(tmp_path):
+    decoded = JPEG(40).degrade(clean := scene())
+    source = write(tmp_path / "in.jp2", decoded, driver="JP2OpenJPEG", quality=100, reversible=True)
+    result = geo.restore(source, tmp_path / "out.tif", model="tiny")
+    assert "jpeg:40,mode=420 (found in the pixels)" in str(result)
+    assert gain(clean, decoded, read(result.destination)) > 0.2
