@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scenes import gap, read, scene
+from scenes import gap, read
 
 import oto_tf
 from oto_tf import geo
@@ -17,7 +17,7 @@ V2 = V1.with_name("v2")
 
 
 def test_models_of_format_1():
-    pixels, expected = scene(16, 24)[None].astype("float32") / 255, np.load(V1 / "outputs.npz")
+    pixels, expected = np.load(V1 / "pixels.npy")[None].astype("float32") / 255, np.load(V1 / "outputs.npz")
     assert gap(np.asarray(oto_tf.load(V1 / "network.keras")(pixels)), expected["network"]) < 1e-4
     restorer = oto_tf.load(V1 / "restorer.keras")
     assert gap(np.asarray(restorer.network([pixels, np.ones((1, 133), "float32")])), expected["restorer"]) < 1e-4

@@ -106,7 +106,10 @@ def test_a_run_that_does_not_beat_its_start_keeps_the_starting_weights(tmp_path)
     assert gap(*(oto_tf.restore(degraded, "jpeg:30", each) for each in (tmp_path / "a.keras", "tiny"))) == 0
 
 
-def test_an_int8_run_resumes_to_the_same_model_and_only_with_all_its_options(tmp_path):
+def test_an_int8_run_resumes_to_the_same_model_and_only_with_all_its_options(tmp_path, monkeypatch):
+    # With no score, the trained weights are saved whether or not they beat the start.
+    monkeypatch.setattr("oto_tf.training.run.Run._validate", lambda run: None)
+
     def stop(progress):
         raise KeyboardInterrupt
 

@@ -46,5 +46,6 @@ def test_it_matches_libjpeg_9_in_its_other_form(quality):
     codec, real = libjpeg9(clean, quality)
     fitting, other = (simulated(clean, codec, (form, form)) for form in (1, 0))
     assert_alike(clean, real, fitting)
+    assert_alike(clean, codec.degrade(clean), other)
     # The two forms differ only in chroma.
     assert mse(fitting @ TO_YCC[:, 1:], real @ TO_YCC[:, 1:]) < mse(other @ TO_YCC[:, 1:], real @ TO_YCC[:, 1:]) / 2
