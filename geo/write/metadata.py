@@ -92,11 +92,8 @@ def describe(job: Job, origin_tags: Mapping[str, str], mirrored: bool = False) -
 def _vrt_of(job: Job, origin_tags: Mapping[str, str]) -> Element:
     raster = job.raster
     # Copying to a VRT drops a dataset's cached blocks, which examining it has just decoded.
-    with (
-        open_raster(raster.name, dict(raster.options))
-        if raster.driver in _SLOW_TO_DECODE
-        else raster.dataset() as dataset
-    ):
+    opened = open_raster(raster.name, dict(raster.options)) if raster.driver in _SLOW_TO_DECODE else raster.dataset()
+    with opened as dataset:
         root = gdal_xml.parse(_PARSED_DOCUMENT.sub(b"", _as_vrt(dataset)))
         domains = [_domains(dataset, number) for number in (0, *dataset.indexes)]
         # A lossy result of ours stays marked in another format.
