@@ -54,7 +54,7 @@ class Jpeg2000(Encoder):
     def choose(self, windows: Sequence[Window]) -> Trial:
         """The lossy filter leaves some noise at any rate, which a fine source or a plain copy cannot afford."""
         trial = super().choose(windows)
-        if "QUALITY" in self.options or (trial.lost and max(trial.lost, trial.worst) <= quality.WORTH_CODING):
+        if "QUALITY" in self.options or (0 < trial.lost <= quality.WORTH_CODING and trial.worst <= 1):
             return trial
         return quality.choose(windows, [[LOSSLESS]], self.round_trip, 0)
 

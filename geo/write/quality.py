@@ -18,19 +18,23 @@ RoundTrip = Callable[[np.ndarray, Setting], tuple[np.ndarray, int]]
 
 AS_STORED = "a new JPEG would lose the gain, which a lossless format keeps"
 NO_BETTER = 0.85
-"""On training tiles, hardly any gain is left once this share is thought lost."""
+"""On training tiles, hardly any gain is left once this share is thought lost. No window may lose more."""
 WORTH_CODING = 0.6
-"""The most that any one window may lose. On training tiles, none then came out worse than its source."""
-_HARMLESS_NOISE = 0.5  # A mean square, in levels: about what converting to luma and chroma costs.
+"""Past this share, a format falls back on a lossless coding, or on the source's own."""
+HARMLESS_NOISE = 0.5  # A mean square, in levels: about what converting to luma and chroma costs.
 _NEAR_THE_FINEST = 0.05
 
 
 class Window(NamedTuple):
-    """The (height, width, bands) of a window before and after restoring, and where they are valid, or None."""
+    """The (height, width, bands) of a window before and after restoring, and where they are valid, or None.
+
+    One that is not `typical` was picked for its risk, and does not count in the average.
+    """
 
     stored: np.ndarray
     restored: np.ndarray
     valid: np.ndarray | None = None
+    typical: bool = True
 
     def distance(self, pixels: np.ndarray) -> float:
         """The mean square from the restored pixels."""
@@ -60,15 +64,18 @@ def choose(windows: Sequence[Window], ladders: Sequence[Sequence[Setting]], code
     Each ladder goes from coarse to fine.
     """
     corrections = np.array([window.distance(window.stored) for window in windows])
+    # Windows count alike, as gains in dB do, except those in which the model changed less than a level.
+    weights = np.array([window.typical for window in windows]) / (corrections + 1)
+    if not weights @ corrections:
+        weights = 1 / (corrections + 1)
 
     @cache
     def trial(ladder: int, rung: int) -> Trial:
         setting = ladders[ladder][rung]
         coded = [code(window.restored, setting) for window in windows]
         noise = np.array([window.distance(pixels) for window, (pixels, _) in zip(windows, coded, strict=True)])
-        # Windows count alike, as gains in dB do, except those in which the model changed less than a level.
-        lost = _ratio((noise / (corrections + 1)).sum(), (corrections / (corrections + 1)).sum())
-        worst = max(map(_ratio, noise * (noise > _HARMLESS_NOISE), corrections), default=0)
+        lost = _ratio(weights @ noise, weights @ corrections)
+        worst = max(map(_ratio, noise * (noise > HARMLESS_NOISE), corrections), default=0)
         return Trial(setting, lost, worst, [size for _, size in coded])
 
     def smallest(lost: float, worst: float) -> Trial | None:
@@ -82,12 +89,12 @@ def choose(windows: Sequence[Window], ladders: Sequence[Sequence[Setting]], code
                 found.append(trial(number, rung))
         return min(found, key=lambda each: sum(each.sizes), default=None)
 
-    if corrections.any() and (enough := smallest(allowed, WORTH_CODING)):
+    if corrections.any() and (enough := smallest(allowed, NO_BETTER)):
         return enough
     finest = min((trial(number, len(rungs) - 1) for number, rungs in enumerate(ladders)), key=lambda each: each.lost)
     if not corrections.any():
         return finest if math.isfinite(finest.lost) else trial(len(ladders) - 1, len(ladders[-1]) - 1)
-    return smallest(finest.lost + _NEAR_THE_FINEST, max(finest.worst, WORTH_CODING)) or finest
+    return smallest(finest.lost + _NEAR_THE_FINEST, max(finest.worst, NO_BETTER)) or finest
 
 
 def verdict(trial: Trial, name: str) -> str:

@@ -15,6 +15,7 @@ from ..run.sampling import Sample
 from .encoder import Encoder
 from .output import FORMATS
 from .quality import Window
+from .windows import evenly, roughness
 
 # As measured on training tiles: a restored result over its lossy source, and an exact one over the raw pixels.
 _TIMES_THE_SOURCE, _EXACT_SHARE = {"jpg": 2.7, "jp2": 2.3}, {"png": 0.6, "jpg": 0.5, "jp2": 0.45}
@@ -35,11 +36,7 @@ def measured(sample: Sample) -> dict[str, int]:
     """From coding a few restored windows, which range from the smoothest to the roughest."""
     if not sample.windows:
         return {}
-    ranked = sorted(
-        sample.windows, key=lambda each: np.abs(np.diff(each.restored.filled(0).astype("float32"), axis=1)).mean()
-    )
-    ranks = np.linspace(0, len(ranked) - 1, min(len(ranked), _WINDOWS)).round().astype(int)
-    picked = [ranked[rank] for rank in ranks]
+    picked = evenly(sorted(sample.windows, key=lambda each: roughness(each.restored.filled(0))), _WINDOWS)
     windows = [Window(each.stored.data, each.restored.data, ~np.ma.getmaskarray(each.stored)) for each in picked]
     scale = np.dot(sample.weights, [each.box.area for each in sample.windows]) / sum(each.box.area for each in picked)
     encoders = _encoders(dict.fromkeys(each.file for each in sample.windows))

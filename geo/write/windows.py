@@ -1,35 +1,53 @@
 """The windows of a finished result on which its quality is chosen. They do not depend on the chunk size."""
 
+from heapq import nlargest
+
 import numpy as np
 from rasterio.io import DatasetReader
 
 from oto_tf.geometry import SAMPLE_SIDE, Box
 
 from ..run.job import Job
-from .quality import Window
+from .quality import HARMLESS_NOISE, Window
 
-_CANDIDATES, _FEWEST, _MOST = 256, 4, 12
+_CANDIDATES, _FEWEST, _MOST, _AT_RISK = 256, 4, 8, 3
 
 
 def windows_of(job: Job, result: DatasetReader) -> list[Window]:
-    """Windows of the image bands that range evenly from the smoothest to the roughest, where the risks lie."""
+    """Typical windows of the image bands, from the smoothest to the roughest, and those most at risk.
+
+    One step for all endangers the windows that were corrected least, and one rate those that are rough as well.
+    """
     bands, corner = [band + 1 for band in job.raster.image_bands], job.footprint.box.corner
 
     def restored(box: Box) -> np.ndarray:
         return result.read(bands, window=((box.top, box.bottom), (box.left, box.right))).transpose(1, 2, 0)
 
-    roughness = {
-        box: np.abs(np.diff(restored(box)[::8].astype("int32"), axis=1)).sum() / box.area for box in _cells(job)
-    }
-    ranked = sorted([box for box in roughness if roughness[box]] or roughness, key=roughness.__getitem__)
-    ranks = np.linspace(0, len(ranked) - 1, min(max(len(ranked) // 4, _FEWEST), _MOST)).round().astype(int)
-    windows = []
-    for box in sorted({ranked[rank] for rank in ranks}):  # Some sources are decoded from the top.
+    roughnesses = {box: roughness(restored(box)) for box in _cells(job)}
+    ranked = sorted([box for box in roughnesses if roughnesses[box]] or roughnesses, key=roughnesses.__getitem__)
+    typical = set(evenly(ranked, min(max(len(ranked) // 4, _FEWEST), _MOST)))
+    windows: dict[Box, Window] = {}
+    risks: dict[float, dict[Box, float]] = {0.5: {}, 2: {}}
+    for box in sorted(ranked):  # Some sources are decoded from the top.
         place = box.moved(*corner)
         stored, valid = job.raster.image_of(job.footprint.mask(job.raster.read(place), place))
         if valid is None or valid.any():
-            windows.append(Window(stored, np.ascontiguousarray(restored(box)), valid))
-    return windows
+            window = windows[box] = Window(stored, np.ascontiguousarray(restored(box)), valid, box in typical)
+            correction = window.distance(stored) + HARMLESS_NOISE
+            for power, risk in risks.items():
+                risk[box] = roughnesses[box] ** power / correction
+            at_risk = {each for risk in risks.values() for each in nlargest(_AT_RISK, risk, key=risk.__getitem__)}
+            windows = {each: windows[each] for each in windows if each in typical or each in at_risk}
+    return list(windows.values())
+
+
+def roughness(pixels: np.ndarray) -> float:
+    return float(np.abs(np.diff(pixels[::8].astype("float32"), axis=1)).sum() / pixels[::8].size)
+
+
+def evenly[Item](ranked: list[Item], count: int) -> list[Item]:
+    """Items from the first to the last."""
+    return [ranked[rank] for rank in np.linspace(0, len(ranked) - 1, min(len(ranked), count)).round().astype(int)]
 
 
 def _cells(job: Job) -> list[Box]:
