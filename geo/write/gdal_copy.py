@@ -1,13 +1,14 @@
-"""Having one of GDAL's drivers copy a VRT to a file."""
+"""Copying a VRT to a file, with one of GDAL's drivers or strip by strip."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
+import numpy as np
 import rasterio.shutil
 from rasterio.io import DatasetReader
 
@@ -50,6 +51,15 @@ def opened(root: Element) -> Iterator[DatasetReader]:
         write_errors_raised(),
     ):
         yield source
+
+
+def strips(root: Element, rows: int) -> Generator[np.ndarray]:
+    """A VRT's pixels from the top down, as (rows, width, bands)."""
+    with opened(root) as source:
+        for top in range(0, source.height, rows):
+            pixels = np.empty((min(rows, source.height - top), source.width, source.count), source.dtypes[0])
+            source.read(window=((top, top + len(pixels)), (0, source.width)), out=pixels.transpose(2, 0, 1))
+            yield pixels
 
 
 def copy(root: Element, target: Path, driver: str, options: Mapping[str, str]) -> None:

@@ -1,8 +1,8 @@
 """The .jpg format. The result of a whole .jpg keeps that file's segments as they are."""
 
 import mmap
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
@@ -81,6 +81,8 @@ class Jpeg(Encoder):
                 around = b"".join([jpeg_stream.START, _JFIF, *segments, jpeg_stream.END])
             # A source that keeps its own coding is still worth restoring.
             coded, text = (self._coded(layout, setting), layout.mark) if setting else (None, self._unrestored(layout))
+            if coded:
+                stack.callback(coded.close)
             jpeg_stream.rewrap(around, coded, text, stack.enter_context(result.open("wb")))
         if not layout.mirrored:
             sidecars.write_georeferencing(layout.vrt, result)
@@ -91,20 +93,14 @@ class Jpeg(Encoder):
             earlier = mark.tags_in(detect(dataset).mark)
         return mark.text_of(earlier | {key: mark.tags_in(layout.mark)[key] for key in (SOURCE_TAG, SETTINGS_TAG)})
 
-    def _coded(self, layout: Layout, setting: Setting) -> Iterator[bytes]:
+    def _coded(self, layout: Layout, setting: Setting) -> Generator[bytes]:
         height, width = self.shape
         rows = round_up(_STRIP_PIXELS // width, jpeg_stream.STRIP_MULTIPLE)
-        with gdal_copy.opened(layout.vrt) as source:
-
-            def strip(top: int) -> np.ndarray:
-                pixels = np.empty((min(rows, height - top), width, source.count), "uint8")
-                source.read(window=((top, top + len(pixels)), (0, width)), out=pixels.transpose(2, 0, 1))
-                return pixels
-
+        with closing(gdal_copy.strips(layout.vrt, rows)) as strips:
             if height <= rows:
-                yield jpeg_stream.encode(strip(0), setting)
+                yield jpeg_stream.encode(next(strips), setting)
             else:
-                yield from jpeg_stream.encode_strips(map(strip, range(0, height, rows)), height, setting)
+                yield from jpeg_stream.encode_strips(strips, height, setting)
 
 
 def _parts(layout: Layout) -> Iterator[tuple[str, bytes]]:

@@ -7,7 +7,7 @@ from runs import fails
 from scenes import CRS, TRANSFORM, YCBCR, area, gain, gap, read, scene, write
 
 from oto_tf import geo
-from oto_tf.geo.write import jpeg
+from oto_tf.geo.write import jpeg, png
 from oto_tf.geo.write.staged import StagedOutput
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -101,6 +101,31 @@ def test_sixteen_bits(name, tmp_path):
 def test_odd_shapes_with_nothing_to_restore(name, shape, tmp_path):
     geo.restore(write(tmp_path / "in.tif", scene(*shape)), tmp_path / name)
     assert gap(read(tmp_path / name), scene(*shape)) <= (4 if name == "a.jpg" else 0)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+@pytest.mark.parametrize("bands", [1, 2, 3, 4])
+def test_a_png_in_strips_is_exact(bands, dtype, tmp_path, monkeypatch):
+    monkeypatch.setattr(png, "_STRIP_PIXELS", 100)
+    pixels = np.random.default_rng(0).integers(np.iinfo(dtype).max, size=(20, 30, bands), dtype=dtype, endpoint=True)
+    source = write(tmp_path / "in.tif", pixels, photometric="rgb" if bands > 2 else "minisblack", alpha="yes")
+    assert gap(read(geo.restore(source, tmp_path / "a.png").destination), pixels) == 0
+    Image.open(tmp_path / "a.png").load()
+
+
+def test_a_png_keeps_a_palette(tmp_path):
+    with rasterio.open(source := write(tmp_path / "in.tif", scene(16, 16, 1)), "r+") as raster:
+        raster.write_colormap(1, colours := {index: (index, 0, 255 - index, 255) for index in range(256)})
+    with rasterio.open(geo.restore(source, tmp_path / "a.png", creation_options={"ZLEVEL": 9}).destination) as result:
+        assert result.colormap(1) == colours and gap(read(result.name), read(source)) == 0
+
+
+def test_a_smooth_part_is_not_sacrificed_to_the_rest(tmp_path):
+    truth = scene(1024, 768)
+    truth[256:512, 256:512] = truth[256:512, 256:512] // 4 + 90
+    source, part = write(tmp_path / "in.tif", truth, **YCBCR), np.s_[256:512, 256:512]
+    result = read(geo.restore(source, tmp_path / "a.jpg", model="tiny").destination)
+    assert gain(truth[part], read(source)[part], result[part]) > -0.1
 
 
 def test_a_jpeg_in_strips_has_the_pixels_of_one_piece(source, tmp_path, monkeypatch):
