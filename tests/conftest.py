@@ -8,6 +8,7 @@ import pytest
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # On inputs this small, compiling is most of the time.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
@@ -22,6 +23,13 @@ def own_cache(tmp_path_factory):
 def keras_engine(monkeypatch):
     """Restores with Keras's backend, as on a GPU."""
     monkeypatch.setenv("OTO_ENGINE", "keras")
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    """A failed request is repeated without the pauses."""
+    monkeypatch.setenv("GDAL_HTTP_RETRY_DELAY", "0.001")
+    monkeypatch.setattr("oto_tf.geo.read.failures._PAUSES", (0, 0))
 
 
 class Outcome(NamedTuple):

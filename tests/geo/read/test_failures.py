@@ -15,7 +15,7 @@ from scenes import CRS, TRANSFORM, YCBCR, area, gap, read, scene, vrt, write
 from oto_tf import geo
 from oto_tf.geo.detect.headers import detect
 from oto_tf.geo.errors import SourceError
-from oto_tf.geo.read import failures, handles
+from oto_tf.geo.read import handles
 from oto_tf.geo.read.raster import Raster
 from oto_tf.geo.read.sources.files_behind import files_behind
 
@@ -85,10 +85,8 @@ def served(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def no_waiting(monkeypatch):
+def no_waiting(monkeypatch, quick_retries):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setenv("GDAL_HTTP_RETRY_DELAY", "0.001")
-    monkeypatch.setattr(failures, "_PAUSES", (0, 0))
     yield
     handles.forget_all()
 

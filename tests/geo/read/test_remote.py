@@ -41,7 +41,7 @@ server.serve_forever()
 
 
 @pytest.fixture
-def signed(tmp_path, monkeypatch):
+def signed(tmp_path, monkeypatch, quick_retries):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     command = [sys.executable, "-c", SERVER]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
