@@ -109,7 +109,7 @@ def detections(heat: np.ndarray, trees: np.ndarray) -> np.ndarray:
 def average_precision(model: Any, tiles: list[np.ndarray], trees: list[np.ndarray]) -> np.ndarray:
     """The score on all the tiles, and then on each of the same resamples of them."""
     maps = (np.float32(model.predict_on_batch(np.float32(tile[None])))[0, ..., 0] for tile in tiles)
-    found = list(map(detections, maps, trees))
+    found = list(map(detections, maps, trees, strict=True))
     scores, right = np.concatenate(found).T
     order = np.argsort(-scores, kind="stable")
     tile_of, right = np.repeat(np.arange(len(tiles)), list(map(len, found)))[order], right[order]

@@ -98,7 +98,7 @@ def chips(
     crs: Any = None,
     resolution: Resolution | None = None,
     resampling: str | None = None,
-) -> "Chips":
+) -> Chips:
     """Chips of a raster, restored as they are asked for. Each has the pixels that `geo.restore` gives there.
 
     Args:
@@ -224,7 +224,7 @@ class Chips(Sequence[Chip]):
             own = around.area
             while stop < len(self):
                 box = self._box(stop)
-                both = Box(*map(min, box[:2], around[:2]), *map(max, box[2:], around[2:]))
+                both = Box(*map(min, box[:2], around[:2], strict=True), *map(max, box[2:], around[2:], strict=True))
                 own += box.area
                 if both.area > min(largest, own * _MAX_WASTE) or own > 8 * largest:
                     break

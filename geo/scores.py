@@ -30,7 +30,7 @@ def score(
         >>> score("truth.tif", "ortho.tif")["psnr"]  # doctest: +SKIP
     """
     with open_views(truth, image, bands=bands) as (original, other):
-        top, left = map(max, original.origin, other.origin)
+        top, left = map(max, original.origin, other.origin, strict=True)
         scorer = Scorer(original.shape, original.peak(other) if peak is None else peak, block, origin=(top, left))
         for window in scorer.windows():
             scorer.update(window, original.read(window), other.read(window))

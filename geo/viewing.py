@@ -70,7 +70,7 @@ def _ask(server: subprocess.Popen[bytes], request: object) -> str:
         pickle.dump(request, requests)
         requests.flush()
         reply = pickle.load(replies)
-    except (EOFError, BrokenPipeError):
+    except EOFError, BrokenPipeError:
         raise OtoError(f"The view's server ended with status {server.wait()}.") from None
     if isinstance(reply, OtoError):
         raise reply

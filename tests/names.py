@@ -15,6 +15,6 @@ def unresolved(text):
 def _exists(name):
     try:
         pkgutil.resolve_name(name)
-    except (ImportError, AttributeError):
+    except ImportError, AttributeError:
         return False
     return True

@@ -28,7 +28,7 @@ Result = Report | Exception | Literal["copied", "done before"]
 _SMALL_SIDE, _SMALL_PIXEL_BYTES = 1024, 8
 
 
-def restore_all(pairs: Sequence[Pair], options: Options) -> Generator[tuple[str, Result], None, None]:
+def restore_all(pairs: Sequence[Pair], options: Options) -> Generator[tuple[str, Result]]:
     """Yields each source with its report or its error. An error does not stop the others."""
     waiting = iter(pairs)
     for pair in waiting:

@@ -63,7 +63,7 @@ def _parse_bands(text: str | None) -> list[int] | None:
         raise ArgumentError(f"Bands are numbers with commas between, as in 1,2,3. Received: {text!r}") from None
 
 
-def _record(change: "Change") -> dict[str, Any]:
+def _record(change: Change) -> dict[str, Any]:
     """JSON has neither infinity nor NaN, so they become null."""
     record: dict[str, Any] = {"name": change.name}
     for stage in ("before", "after", "gain"):
@@ -71,11 +71,11 @@ def _record(change: "Change") -> dict[str, Any]:
     return record
 
 
-def _table(result: "Evaluation") -> str:
+def _table(result: Evaluation) -> str:
     # Plain text: a rich table would cut numbers short to fit a narrow terminal or a pipe.
     from ..scores import TITLES
 
-    def row(name: str, change: "Change") -> list[str]:
+    def row(name: str, change: Change) -> list[str]:
         return [printable(name), *(cell for metric in TITLES for cell in change.cells(metric))]
 
     rows = [
@@ -86,6 +86,9 @@ def _table(result: "Evaluation") -> str:
         row(f"worst: {result.worst.name}", result.worst),
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip() for name, *cells in rows]
+    lines = [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:], strict=True)]).rstrip()
+        for name, *cells in rows
+    ]
     rule = "-" * len(lines[1])
     return "\n".join([*lines[:2], rule, *lines[2:-2], rule, *lines[-2:]])

@@ -93,7 +93,7 @@ def restore(
             log(str(report))
 
 
-def _restore_many(sources: list[str], folder: str, options: "Options") -> None:
+def _restore_many(sources: list[str], folder: str, options: Options) -> None:
     """One failure does not stop the others; the summary lists them all."""
     from ..batch.mirroring import mirror_all
     from ..batch.pairing import pair_up

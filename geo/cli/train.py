@@ -58,7 +58,7 @@ def train(
 
 
 @contextmanager
-def _display(quiet: bool) -> Iterator[Callable[["Progress"], None]]:
+def _display(quiet: bool) -> Iterator[Callable[[Progress], None]]:
     """A bar on a terminal, and elsewhere a line at each validation."""
     from rich import progress as bars
     from rich.console import Console
@@ -68,7 +68,7 @@ def _display(quiet: bool) -> Iterator[Callable[["Progress"], None]]:
     with bars.Progress(*columns, console=console, transient=True, disable=quiet or not console.is_terminal) as bar:
         task, gain = bar.add_task("starting", total=1), ""
 
-        def show(progress: "Progress") -> None:
+        def show(progress: Progress) -> None:
             nonlocal gain
             gain = gain if progress.gain is None else f", held-out gain {progress.gain:+.2f} dB"
             text = f"step {progress.step}, loss {progress.loss:.3f}{gain}"

@@ -44,7 +44,7 @@ class FileDecision(Decision):
     tiles: TileStore | None = None
     budget_tile: Box | None = None
     stitched: bool = False
-    later: "FileDecision | None" = None
+    later: FileDecision | None = None
 
     def patches_of(self, raster: Raster, box: Box) -> list[Patch]:
         """The parts of a box of the file that are restored, and how."""

@@ -84,7 +84,7 @@ class Tiff(TileStore):
     ycbcr: bool
 
     @classmethod
-    def of(cls, dataset: DatasetReader, name: str, ycbcr: bool) -> "Tiff":
+    def of(cls, dataset: DatasetReader, name: str, ycbcr: bool) -> Tiff:
         # GDAL shows a single tall strip as many of one row.
         shape = dataset.shape if dataset.block_shapes[0][0] == 1 else dataset.block_shapes[0]
         return cls(name, shape, (0, 0), bytes.fromhex(dataset.get_tag_item("JPEGTABLES", "TIFF", bidx=1) or ""), ycbcr)
@@ -131,7 +131,7 @@ class Nitf(TileStore):
     blocks: int
 
     @classmethod
-    def of(cls, dataset: DatasetReader) -> "Nitf":
+    def of(cls, dataset: DatasetReader) -> Nitf:
         store = cls(stored_file(dataset), dataset.block_shapes[0], (0, 0), nitf.image_number(dataset.name), 0)
         if store.shape[0] == 1:  # GDAL shows a single block row by row.
             store = replace(store, shape=dataset.shape)
@@ -168,7 +168,7 @@ class Mrf(TileStore):
     index: str
 
     @classmethod
-    def of(cls, dataset: DatasetReader) -> "Mrf | None":
+    def of(cls, dataset: DatasetReader) -> Mrf | None:
         """None if its files are not laid out in the plain way."""
         name, mixed = stored_file(dataset), dataset.tags(ns="IMAGE_STRUCTURE")["COMPRESSION"] == "JPNG"
         with suppress(OSError, ValueError, ElementTree.ParseError):
@@ -220,7 +220,7 @@ class Database(TileStore):
     last_row: int | None
 
     @classmethod
-    def of(cls, dataset: DatasetReader) -> "Database | None":
+    def of(cls, dataset: DatasetReader) -> Database | None:
         """None if it is remote and too large to list."""
         name, last_row = stored_file(dataset), None
         if name.lower().endswith(".gpkg.zip"):

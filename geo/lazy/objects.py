@@ -42,7 +42,7 @@ class Request:
     side: int
 
     @classmethod
-    def of(cls, model: ModelLike, codec: Codec | str | None, source: Any, chunk: int | None) -> "Request":
+    def of(cls, model: ModelLike, codec: Codec | str | None, source: Any, chunk: int | None) -> Request:
         chosen = resolve(model)
         side = side_for(chosen) if chunk is None else chunk
         Plan.cover(Box(0, 0, 1, 1), side, SWATH)  # Refuses a bad side before dask sees it.

@@ -89,7 +89,7 @@ class TileRestorer:
     repeated: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, options: Options) -> "TileRestorer":
+    def of(cls, options: Options) -> TileRestorer:
         model, coding = resolve(options["model"]), options["creation_options"]
         return cls(model, given_quality(coding), {SETTINGS_TAG: settings_digest(model, None, None, coding)})
 

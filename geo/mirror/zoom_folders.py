@@ -35,7 +35,7 @@ class ZoomFolder:
     side: int
 
     @classmethod
-    def holding(cls, file: Path) -> "tuple[ZoomFolder, Point] | None":
+    def holding(cls, file: Path) -> tuple[ZoomFolder, Point] | None:
         """The level and the place of a file that is named and shaped like a tile."""
         if found := _TILE.search(file.as_posix()):
             with suppress(*UNREADABLE), Image.open(file, formats=("JPEG",)) as picture:

@@ -35,7 +35,7 @@ class Crop:
     note: str
 
     @classmethod
-    def of(cls, corner: Point, images: list[np.ma.MaskedArray], note: str = "") -> "Crop":
+    def of(cls, corner: Point, images: list[np.ma.MaskedArray], note: str = "") -> Crop:
         low, high = limits = display_range(images[0], images[0].dtype)
         change = images[1].astype(float) - images[0]
         levels = change[..., : shown_bands(change.shape[2])] * (255 / (high - low))

@@ -9,7 +9,7 @@ from rasterio.io import MemoryFile
 
 from oto_tf.backend import process_lock
 
-_known: WeakValueDictionary[str, "Document"] = WeakValueDictionary()
+_known: WeakValueDictionary[str, Document] = WeakValueDictionary()
 _lock = process_lock()
 
 
@@ -27,7 +27,7 @@ class Document(str):
     parts: tuple[str, ...]
 
     @staticmethod
-    def of(root: Element, label: str, parts: list[str], version: object = None) -> "Document":
+    def of(root: Element, label: str, parts: list[str], version: object = None) -> Document:
         """`version` changes when the sources do, so that no open copy of an earlier one is reused."""
         folder = hashlib.sha256(repr((label, version)).encode()).hexdigest()[:16]
         return _document(folder, tostring(root), label, tuple(part for part in parts if isinstance(part, Document)))

@@ -79,13 +79,13 @@ class Raster:
     traced: bool = False
 
     @classmethod
-    def open(cls, source: str | os.PathLike[str], in_mosaic: bool = False, options: handles.Options = ()) -> "Raster":
+    def open(cls, source: str | os.PathLike[str], in_mosaic: bool = False, options: handles.Options = ()) -> Raster:
         """Describes a path or URL, or says why it cannot be used."""
         name = gdal_name(source)
         return retried(lambda: cls._describe(name, in_mosaic, options), is_remote(name))
 
     @classmethod
-    def _describe(cls, name: str, in_mosaic: bool, options: handles.Options) -> "Raster":
+    def _describe(cls, name: str, in_mosaic: bool, options: handles.Options) -> Raster:
         stamp = stamp_of(name)
         with handles.borrow(name, stamp, in_mosaic, options) as dataset, lost_metadata_raised(name):
             _check(dataset)
@@ -96,7 +96,7 @@ class Raster:
             traced = hides_failed_requests(name, dataset)
             return cls(name, stamp, *layout, dataset.driver, in_mosaic, None, options, traced)
 
-    def select(self, bands: list[int]) -> "Raster":
+    def select(self, bands: list[int]) -> Raster:
         """A raster of only these bands of the file, counted from 0."""
         colours, nodata = tuple(self.colours[band] for band in bands), tuple(self.nodata[band] for band in bands)
         return replace(self, colours=colours, nodata=nodata, indexes=tuple(band + 1 for band in bands))

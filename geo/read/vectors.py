@@ -57,7 +57,7 @@ def _null_geometries(name: str) -> int | None:
         return None
     try:
         return sum(not feature.get("geometry") for feature in json.loads(Path(name).read_bytes())["features"])
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+    except OSError, ValueError, LookupError, TypeError, AttributeError:
         return None
 
 

@@ -32,7 +32,7 @@ class Plan:
     swath: int
 
     @classmethod
-    def cover(cls, box: Box, side: int, swath: int) -> "Plan":
+    def cover(cls, box: Box, side: int, swath: int) -> Plan:
         """Chunks of about `side` squared. They are flatter in a very wide swath, so that a row fits the cache."""
         if not isinstance(side, Integral) or side < 1:
             raise ArgumentError(f"A chunk's side is a whole number of pixels from 1 up. Received: chunk={side}")
@@ -42,7 +42,7 @@ class Plan:
         rows, columns = (round_up(min(a, b), TILE_MULTIPLE) for a, b in zip(wanted, box.shape, strict=True))
         return cls(box, (rows, columns), swath)
 
-    def shared_by(self, threads: int) -> "Plan":
+    def shared_by(self, threads: int) -> Plan:
         """The plan with flatter chunks, if the box is too small to give each thread one."""
         rows, columns = self.chunk
         share = -(-self.box.area // (min(columns, self.box.shape[1]) * max(threads, 1)))

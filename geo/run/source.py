@@ -51,7 +51,7 @@ class RestoredSource:
         return type(self), (self.raster, self.regions, self.codec, self.model, *caches)
 
     @classmethod
-    def open(cls, source: Sources, model: ModelLike = "fast", codec: Codec | str | None = None) -> "RestoredSource":
+    def open(cls, source: Sources, model: ModelLike = "fast", codec: Codec | str | None = None) -> RestoredSource:
         given, raster = None if codec is None else parse(codec), Raster.open(joined(source))
         return cls(raster, tuple(find_regions(raster)), given, resolve(model))
 
@@ -60,7 +60,7 @@ class RestoredSource:
         hits = (top < box.bottom) & (bottom > box.top) & (left < box.right) & (right > box.left)
         return [part for at in np.flatnonzero(hits) for part in self._parts(self.regions[at]) if (part.box & box).area]
 
-    def narrowed(self, box: Box) -> "RestoredSource":
+    def narrowed(self, box: Box) -> RestoredSource:
         """The same source with only the regions that one box needs, which is cheap to send to a worker."""
         around = hull([box.grown(self.reach), *(region.box.grown(1) for region in self.regions_in(box))])
         return RestoredSource(self.raster, tuple(self.regions_in(around)), self.codec, self.model)

@@ -31,7 +31,7 @@ class Space:
     scratch: int
 
     @classmethod
-    def of(cls, job: Job, pixels: int) -> "Space":
+    def of(cls, job: Job, pixels: int) -> Space:
         raw = pixels * job.raster.pixel_bytes
         overviews = raw * _OVERVIEW_SHARE
         return cls(

@@ -75,7 +75,7 @@ def choose(windows: Sequence[Window], ladders: Sequence[Sequence[Setting]], code
         coded = [code(window.restored, setting) for window in windows]
         noise = np.array([window.distance(pixels) for window, (pixels, _) in zip(windows, coded, strict=True)])
         lost = _ratio(weights @ noise, weights @ corrections)
-        worst = max(map(_ratio, noise * (noise > HARMLESS_NOISE), corrections), default=0)
+        worst = max(map(_ratio, noise * (noise > HARMLESS_NOISE), corrections, strict=True), default=0)
         return Trial(setting, lost, worst, [size for _, size in coded])
 
     def smallest(lost: float, worst: float) -> Trial | None:

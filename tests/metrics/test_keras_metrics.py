@@ -46,4 +46,4 @@ def test_the_default_peak_follows_the_scale(factor, dtype):
     model.compile(loss="mse", metrics=[metrics.PSNR()])
     images, truths = ((array * float(factor)).astype(dtype) for array in (IMAGES, TRUTHS))
     logs = model.evaluate(images, truths, verbose=0, return_dict=True)
-    assert logs["psnr"] == pytest.approx(np.mean(list(map(metrics.psnr, TRUTHS, IMAGES))), rel=2e-4)
+    assert logs["psnr"] == pytest.approx(np.mean(list(map(metrics.psnr, TRUTHS, IMAGES, strict=True))), rel=2e-4)

@@ -99,7 +99,7 @@ def test_a_run_that_does_not_beat_its_start_keeps_the_starting_weights(tmp_path)
     options = {"init": "tiny", "downstream": downstream, "rate": 3, "log": said.append}
     model = oto_tf.train(IMAGES, tmp_path / "a.keras", "jpeg:30", **options, **BRIEF)
     assert "with the features" in said[-2] and said[-2].endswith("the starting weights are kept.")
-    assert all(map(np.array_equal, model.get_weights(), oto_tf.load("jpeg-tiny").get_weights()))
+    assert all(map(np.array_equal, model.get_weights(), oto_tf.load("jpeg-tiny").get_weights(), strict=True))
     assert model.card.provenance["gain"] > 0.2 and model.card.provenance["recipe"]["downstream"] == "own.keras"
     # It is still an int8 model, and its graphs are the shipped ones.
     degraded = oto_tf.codecs.JPEG(30).degrade(IMAGES[0])
@@ -127,7 +127,7 @@ def test_an_int8_run_resumes_to_the_same_model_and_only_with_all_its_options(tmp
             tune("a.keras", resume=True, **{name: None})
     resumed, whole = tune("a.keras", resume=True), tune("b.keras")
     assert resumed.int8_steps == whole.int8_steps and resumed.card.provenance["int8"]
-    assert max(map(gap, resumed.get_weights(), whole.get_weights())) < 1e-6
+    assert max(map(gap, resumed.get_weights(), whole.get_weights(), strict=True)) < 1e-6
     assert gap(whole.get_weights()[-2], oto_tf.load(start).get_weights()[-2]) > 1e-5
     assert "int8" in models.resolve(tmp_path / "a.keras").revision["engine"]
 

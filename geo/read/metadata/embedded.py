@@ -56,7 +56,7 @@ def embedded_in(raster: Raster) -> Embedded:
     try:
         with suppress(FileNotFoundError), open_bytes(name) as file:
             _READERS[raster.driver](found, file, offset)
-    except (ValueError, struct.error):
+    except ValueError, struct.error:
         found.others.append("damaged EXIF tags")
     return found
 

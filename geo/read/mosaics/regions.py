@@ -53,12 +53,12 @@ class Region:
         return tuple(option for option in self.options if option[0] != "OVERVIEW_LEVEL")
 
     @classmethod
-    def whole(cls, raster: Raster, copied: bool = True) -> "Region":
+    def whole(cls, raster: Raster, copied: bool = True) -> Region:
         bands = tuple((band, band) for band in raster.image_bands)
         return cls(raster.name, raster.extent, bands=bands, copied=copied, options=raster.options)
 
     @classmethod
-    def placed(cls, name: str, source: Rectangle, target: Rectangle, resampling: str = "near") -> "Region":
+    def placed(cls, name: str, source: Rectangle, target: Rectangle, resampling: str = "near") -> Region:
         """A rectangle of a file that is shown in a rectangle of a mosaic. It has no bands yet."""
         shift = target[0] - source[0], target[1] - source[1]
         same_scale = all(abs(a - b) < 0.01 for a, b in zip(source[2:], target[2:], strict=True))
@@ -69,7 +69,7 @@ class Region:
         rows, columns = (-int((0.5 - value) // 1) for value in shift)
         return cls(name, box, (rows, columns), copied=same_scale and sharp and bool(name))
 
-    def showing(self, file: Raster, mosaic: Raster, bound: Box) -> "Region":
+    def showing(self, file: Raster, mosaic: Raster, bound: Box) -> Region:
         """The same, with a tile's bands in their order. A grey tile shows in each colour."""
         bands = ((band, band if len(file.image_bands) > 1 else 0) for band in mosaic.image_bands)
         box = (self.box & bound if self.copied else bound) & mosaic.extent

@@ -55,7 +55,7 @@ def list_tiles(raster: Raster) -> list[Region]:
             ascending = given.get("SORTFIELDASC", "YES").upper() not in ("NO", "FALSE", "OFF", "0")
             tiles = tiles.sort_values(field.lower(), ascending=ascending, kind="stable")
         names = tiles[given.get("LOCATIONFIELD", "location").lower()]
-    except (DataSourceError, DataLayerError, ElementTree.ParseError, KeyError, ValueError):
+    except DataSourceError, DataLayerError, ElementTree.ParseError, KeyError, ValueError:
         return []
     transform, crs = raster.georeferencing()
     outlines = tiles.geometry.to_crs(crs) if crs and tiles.crs else tiles.geometry

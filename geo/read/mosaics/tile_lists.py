@@ -55,7 +55,7 @@ def of_overlay(raster: Raster) -> list[Region]:
         return []
     try:
         overlays = list(_ground_overlays(_root_kml(raster.name)))
-    except (OSError, SourceError, ValueError, ElementTree.ParseError):
+    except OSError, SourceError, ValueError, ElementTree.ParseError:
         return []
     regions, to_pixels = [], ~raster.georeferencing()[0]
     for name, depth, (west, south, east, north) in overlays:

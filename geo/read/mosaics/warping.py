@@ -238,7 +238,7 @@ def _pixel_size(resolution: Any) -> tuple[float, float]:
     given = resolution.split(",") if isinstance(resolution, str) else resolution
     try:
         sizes = [float(size) for size in ([given] if isinstance(given, Real) else given)]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         sizes = []
     if len(sizes) not in (1, 2) or not all(0 < size < math.inf for size in sizes):
         raise ArgumentError(f"A resolution is one or two numbers above 0. Received: resolution={resolution}")
@@ -250,6 +250,6 @@ def _wkt(crs: Any) -> str:
         with settings():
             if parsed := CRS.from_user_input(crs):
                 return str(parsed.to_wkt(version="WKT2_2019"))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         pass
     raise ArgumentError(f"A CRS is a code such as EPSG:3857, WKT or a PROJ string. Received: crs={crs!s:.80}")

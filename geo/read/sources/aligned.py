@@ -32,7 +32,7 @@ class View:
     origin: Point = (0, 0)
 
     @classmethod
-    def open(cls, source: Source, bands: Sequence[int] | None = None) -> "View":
+    def open(cls, source: Source, bands: Sequence[int] | None = None) -> View:
         """All of a raster. `bands` count from 1; the default is all but alpha."""
         raster, palette = Raster.open(source), None
         indexes = [band - 1 for band in bands] if bands else raster.image_bands
@@ -59,7 +59,7 @@ class View:
         with self.raster.dataset() as dataset:
             return dataset.tags(band, domain)
 
-    def peak(self, *others: "View") -> float:
+    def peak(self, *others: View) -> float:
         """The span of values that the file's bit depth allows, to score these others against it."""
         bits = self.tags((self.raster.indexes or (1,))[0], "IMAGE_STRUCTURE").get("NBITS", self.tags().get(BITS_TAG))
         if self.dtype.kind == "f" or self.dtype.itemsize > 2:

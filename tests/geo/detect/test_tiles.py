@@ -64,7 +64,7 @@ def test_one_tile_among_many_has_its_own_tables(kind, tmp_path):
     tiles, results = np.hsplit(scene(32, 32 * 20), 20), []
     for name, qualities in {"coarse": [30] * 20, "mixed": [30] * 7 + [98] + [30] * 12}.items():
         (tmp_path / name).mkdir()
-        source = row_of(kind, tmp_path / name, list(map(encoded, tiles, qualities)), 32)
+        source = row_of(kind, tmp_path / name, list(map(encoded, tiles, qualities, strict=True)), 32)
         before, after = read(source), read(restored(source))
         assert gain(tiles[7], *(np.hsplit(image, 20)[7] for image in (before, after))) > -0.1
         results.append(after)
