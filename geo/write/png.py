@@ -61,9 +61,10 @@ class Png(Encoder):
         def pieces() -> Iterator[containers.Part | bytes]:
             yield from (parts[0], header, *added)
             for part in parts[2:]:
-                yield from (
-                    (png_chunk(b"IDAT", each) for each in self._stream(strips)) if part.kind == b"IDAT" else [part]
-                )
+                if part.kind == b"IDAT":
+                    yield from (png_chunk(b"IDAT", each) for each in self._stream(strips))
+                else:
+                    yield part
 
         with closing(gdal_copy.strips(layout.vrt, max(_STRIP_PIXELS // self.shape[1], 1))) as strips:
             containers.assemble(pieces(), result)

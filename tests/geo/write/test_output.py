@@ -152,3 +152,10 @@ def test_a_folder_takes_a_format_and_knows_its_results(format, source, oto, tmp_
     fails(
         oto("restore", source, tmp_path / "b.tif", "--format", format), f"name the result .{format}", tmp_path / "b.tif"
     )
+
+
+def test_a_jpeg_that_new_coding_cannot_better_keeps_its_own(tmp_path):
+    Image.fromarray(scene() // 8 + 100).save(source := tmp_path / "in.jpg", quality=94, subsampling=0)
+    report = geo.restore(source, tmp_path / "a.jpg")
+    assert not report.restored and gap(read(tmp_path / "a.jpg"), read(source)) == 0
+    assert "would lose the gain" in str(report) and geo.restore(tmp_path / "a.jpg", tmp_path / "a.tif").restored
