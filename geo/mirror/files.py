@@ -22,8 +22,9 @@ Result = Report | Literal["copied", "done before"]
 def is_mirror(source: object, destination: PathLike, format: str | None) -> bool:
     """A tile cache needs no --format: its own extension on the destination says enough."""
     suffix = Path(destination).suffix.lower()
-    is_cache = isinstance(source, str | os.PathLike) and suffix in databases.SUFFIXES
-    return format == SAME or (format is None and is_cache and Path(str(source)).suffix.lower() == suffix)
+    if format or not isinstance(source, str | os.PathLike):
+        return format == SAME
+    return Path(source).suffix.lower() == suffix and databases.is_database(Path(source))
 
 
 def check_options(options: Options) -> None:

@@ -59,7 +59,8 @@ class Png(Encoder):
             sidecars.write_mask(layout.vrt, result)
 
         def pieces() -> Iterator[containers.Part | bytes]:
-            yield from (parts[0], header, *added)
+            yield parts[0]
+            yield from (header, *added)
             for part in parts[2:]:
                 if part.kind == b"IDAT":
                     yield from (png_chunk(b"IDAT", each) for each in self._stream(strips))

@@ -93,9 +93,9 @@ class Report:
 
 def write_raster(source: str, destination: PathLike, options: Options, mirrored: bool = False) -> Report:
     """Restores one source, which may be a mosaic. `mirrored` is as for a `Layout`; then a copy may do."""
-    kind = format_of(destination, options["format"], mirrored)
     source = warped(source, options["crs"], options["resolution"], options["resampling"])
     check_not_a_source(Path(destination), _inputs(source, options["aoi"], options["model"]))
+    kind = format_of(destination, options["format"], mirrored)
     path = kind.check_destination(destination, options["overwrite"])
     # Each use of GDAL would set up an environment of its own, at a cost that counts for a small file.
     with rasterio.Env():
