@@ -43,7 +43,7 @@ def warped(name: str, crs: Any = None, resolution: Resolution | None = None, res
     raster = Raster.open(name)
     tolerance = _TOLERANCE if raster.dtype.itemsize == 1 else 0
     arguments = ["-of", "VRT", "-ovr", "NONE", "-et", str(tolerance), "-r", _method(resampling, raster)]
-    arguments += [] if resolution is None else ["-tr", *map(repr, _pixel_size(resolution))]
+    size = None if resolution is None else _pixel_size(resolution)
     transform, own_crs = raster.georeferencing()
     with raster.dataset() as dataset:
         by_points = dataset.gcps[1] or dataset.rpcs or dataset.tags(ns="GEOLOCATION")
@@ -52,14 +52,11 @@ def warped(name: str, crs: Any = None, resolution: Resolution | None = None, res
         lacking = "geotransform" if transform.is_identity else "CRS"
         raise SourceError(f"{raster.label} has no {lacking}, so it cannot be warped.")
     arguments += [] if crs is None else ["-t_srs", _wkt(crs)]
-    try:
-        with settings():
-            root = fromstring(warp_to_vrt(raster.name, arguments))
-    except ValueError as error:
-        raise SourceError(f"{raster.label} cannot be warped to that grid ({error})") from None
-    height, width = _shape(root)
-    if height * width > MAX_PIXELS:
-        raise ArgumentError(f"That grid has {width:,} x {height:,} px, which is past the limit. Check its units.")
+    # Given a resolution, gdalwarp visits each pixel of the grid's edges. So the limit is checked without one.
+    root = _warp(raster, arguments)
+    _check_grid(root, size)
+    if size:
+        root = _warp(raster, [*arguments, "-tr", *map(repr, size)])
     _set_source(root, raster.name)
     make_seamless(root, raster)
     parts = [raster.name]
@@ -131,6 +128,23 @@ def density(root: Element) -> float:
     if points is None or not np.isfinite(points).all():
         return 1
     return abs(float(np.linalg.det(points[:, 1:] - points[:, :1])))
+
+
+def _warp(raster: Raster, arguments: list[str]) -> Element:
+    try:
+        with settings():
+            return fromstring(warp_to_vrt(raster.name, arguments))
+    except ValueError as error:
+        raise SourceError(f"{raster.label} cannot be warped to that grid ({error})") from None
+
+
+def _check_grid(root: Element, size: tuple[float, float] | None) -> None:
+    """Refuses a warp whose extent holds too many pixels of this size, which by default is its own."""
+    own = Affine.from_gdal(*map(float, root.findtext("GeoTransform", "").split(",")))
+    (rows, columns), (across, down) = _shape(root), size or (own.a, own.e)
+    width, height = abs(columns * own.a / across), abs(rows * own.e / down)
+    if width * height > MAX_PIXELS:
+        raise ArgumentError(f"That grid has {width:,.0f} x {height:,.0f} px, which is past the limit. Check its units.")
 
 
 def _shape(root: Element) -> tuple[int, int]:

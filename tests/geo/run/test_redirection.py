@@ -11,6 +11,7 @@ from affine import Affine
 from scenes import TRANSFORM, YCBCR, area, gap, read, scene, write
 
 from oto_tf import OtoError, geo
+from oto_tf.geo.read.mosaics import warping
 
 pytestmark = pytest.mark.skipif(not shutil.which("gdalwarp"), reason="needs GDAL's programs")
 
@@ -192,13 +193,23 @@ def test_resuming_a_folder_notices_another_grid(tiles, oto, tmp_path):
         ({"crs": 'LOCAL_CS["Quarry",UNIT["metre",1]]'}, "cannot be warped"),
         ({"resolution": 0}, "above 0"),
         ({"resolution": "fine"}, "above 0"),
-        ({"resolution": 1e-6}, "past the limit"),
         ({"resampling": "cubic"}, "needs a CRS or a resolution"),
         ({"resolution": 1, "resampling": "best"}, "methods are near"),
     ],
 )
 def test_a_bad_grid_is_refused(options, message, pair):
     with pytest.raises(OtoError, match=message):
+        geo.open(pair[0], **options)
+
+
+@pytest.mark.parametrize("options", [{"resolution": 1e-6}, {"resolution": 1e-9}, {"resolution": 1e-6, "crs": 3857}])
+def test_too_fine_a_grid_is_refused_before_gdal_walks_its_edges(options, pair, monkeypatch):
+    def warp_to_vrt(name, arguments, real=warping.warp_to_vrt):
+        assert "-tr" not in arguments
+        return real(name, arguments)
+
+    monkeypatch.setattr(warping, "warp_to_vrt", warp_to_vrt)
+    with pytest.raises(OtoError, match="past the limit"):
         geo.open(pair[0], **options)
 
 
