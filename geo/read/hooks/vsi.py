@@ -92,6 +92,11 @@ def forget_downloads() -> bool:
     return clear is not None
 
 
+# That also closes this thread's connections, which a child would share. Closing them there would disturb the parent.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=forget_downloads)
+
+
 def forget_download(name: str) -> None:
     """Makes GDAL ask again for one remote file, even if it has noted that there is none."""
     if clear := function("VSICurlPartialClearCache"):

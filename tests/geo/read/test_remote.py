@@ -16,7 +16,9 @@ SECRET = "s3cr3t"
 SERVER = f"""
 import http.server, pathlib, re, zlib
 class Ranges(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
     def do_GET(self):
+        print(self.client_address[1], file=open("ports", "a"), flush=True)
         name, _, query = self.path[1:].partition("?")
         if "{SECRET}" not in query or not pathlib.Path(name).is_file():
             return self.send_error(403 if "{SECRET}" not in query else 404)
@@ -79,6 +81,35 @@ def test_an_area_fetches_only_its_ranges(signed, tmp_path):
     source = write(tmp_path / "big.tif", scene(3072, 3072), **YCBCR)
     geo.restore(signed("big.tif"), tmp_path / "out.tif", aoi=area([(900, 900), (950, 900), (900, 950)]))
     assert sum(map(int, re.findall(r" (\d+)", (tmp_path / "log").read_text()))) < source.stat().st_size / 3
+
+
+FORKING = """
+import os, pathlib, sys
+import numpy as np
+from oto_tf import geo
+
+def ports_for(number):
+    pathlib.Path("ports").write_text("")
+    assert np.array_equal(remote[number].pixels, local[number].pixels)
+    return set(pathlib.Path("ports").read_text().split())
+
+remote, local = (geo.chips(name, 128, model="tiny") for name in (sys.argv[1], "a.tif"))
+remote[0]
+parent = set(pathlib.Path("ports").read_text().split())
+if not os.fork():
+    child = ports_for(-1)
+    sys.exit(0 if child and child.isdisjoint(parent) else f"The parent used {parent}, and the child {child}.")
+assert os.wait()[1] == 0
+ports_for(-2)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_forked_worker_shares_no_connection_with_its_parent(signed, tmp_path):
+    """Workers that did would read each other's answers."""
+    write(tmp_path / "a.tif", scene(3072, 3072), tiled=True, blockxsize=128, blockysize=128)
+    result = subprocess.run([sys.executable, "-c", FORKING, signed("a.tif")], cwd=tmp_path, capture_output=True)
+    assert result.returncode == 0, result.stderr.decode()
 
 
 def test_a_request_that_fails_half_way_is_an_error_and_not_black_pixels(signed, oto, tmp_path):
