@@ -1,12 +1,14 @@
-"""The tables of docs/harm.md: the mean and worst gain of `oto restore` for every kind of file and scene.
+"""The harm matrix: the mean and worst gain of `oto restore`, in dB, for every kind of file and version of a scene.
 
-python benchmarks/harm_matrix.py DATA                           # DATA holds aerial/ and satellite/
+python benchmarks/harm_matrix.py DATA --every 7 > benchmarks/harm_matrix.csv    # DATA holds aerial/ and satellite/
 python benchmarks/harm_matrix.py DATA --model best --every 9
 
+A JPEG 2000 level is GDAL's QUALITY or the bits a sample, and a SPIHT level is the ratio.
 It exits with status 1 if any image loses more than the tolerance.
 """
 
 import argparse
+import csv
 import sys
 import tempfile
 import warnings
@@ -188,7 +190,8 @@ def main() -> None:
     clean = list(scenes(arguments.data, arguments.every))
     versions = {name: [make(scene.pixels) for scene in clean] for name, make in VERSIONS.items()}
 
-    print(f"| File | Type | Level | {' | '.join(VERSIONS)} |\n|{'---|' * (3 + len(VERSIONS))}")
+    table = csv.writer(sys.stdout, lineterminator="\n")
+    table.writerow(["File", "Type", "Level", *(f"{name}, {kind}" for name in VERSIONS for kind in ("mean", "worst"))])
     harmed = []
     for row in (row for row in ROWS if arguments.only in row.codec):
         cells = []
@@ -200,9 +203,9 @@ def main() -> None:
             }
             found = gains(row, truths, arguments.model)
             values = np.array(list(found.values()))
-            cells.append(f"{values.mean():+.2f} / {values.min():+.2f}" if values.any() else "same")
+            cells += [f"{values.mean():.2f}", f"{values.min():.2f}"]
             harmed += [(row.codec, row.level, version, name, gain) for name, gain in found.items() if gain < TOLERANCE]
-        print(f"| {row.codec} | {row.dtype} | {row.level} | {' | '.join(cells)} |", flush=True)
+        table.writerow([row.codec, row.dtype, row.level, *cells])
     if harmed:
         sys.exit("\n".join("Harmed: {} {}, {}, {}: {:.2f} dB".format(*case) for case in harmed))
 

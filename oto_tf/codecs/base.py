@@ -41,7 +41,7 @@ class Codec(ABC):
     """Whether it can be simulated, and the values that its decoder gives can be told from others."""
     needs_calibration: ClassVar[bool] = False
     """Whether even 8-bit data must be measured before it can be restored."""
-    clipped_share: ClassVar[float] = 0.4
+    clipped_share: ClassVar[float] = 0.7
     """The most of a correction that is safe where the decoder clipped its errors, which a back-test cannot see."""
     steps_vary: ClassVar[bool] = False
     """Whether its steps vary from place to place unannounced, so that it has `support` and `excess`."""
@@ -78,6 +78,11 @@ class Codec(ABC):
     @property
     def is_measured(self) -> bool:
         """Whether `measure` has nothing left to find."""
+        return False
+
+    @property
+    def has_back_test(self) -> bool:
+        """Whether a cell of 64 px can be compressed again, to test a model on it."""
         return False
 
     @property
@@ -122,7 +127,11 @@ class Codec(ABC):
         raise NotImplementedError
 
     def step(self, pass_: Pass) -> float:
-        """The typical quantisation step of a pass, in the data's own units; 0 if its cells cannot be checked."""
+        """The typical quantisation step of a pass, in the data's own units; 0 if it has no one step."""
+        return 0.0
+
+    def highest_stair(self, pass_: Pass) -> float:
+        """The highest step, on the 8-bit scale, that it leaves between flat blocks of 8 px where there was a slope."""
         return 0.0
 
     def compress_again(self, pass_: Pass, images: np.ndarray) -> np.ndarray:

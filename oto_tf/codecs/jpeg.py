@@ -26,7 +26,7 @@ _PATCHES_FOR_CHROMA = 2
 # Caps on the standard deviation after scaling. Blurry data would leave the 8-bit range, and cause false detail.
 _LARGEST_DEVIATION, _COLOUR_DEVIATION = 60.0, 35.0
 USELESS_STEP, FULL_STEP = 2.0, 8.0
-"""The correction fades in between these typical steps. Below the first, the network adds more error than it removes."""
+"""The correction fades out below the second typical step. At the first, only subsampled chroma can still gain."""
 
 
 @dataclass(frozen=True, init=False)
@@ -55,6 +55,7 @@ class JPEG(Codec):
 
     kind: ClassVar[str] = "jpeg"
     detectable: ClassVar[bool] = True
+    clipped_share: ClassVar[float] = 0.4
     check_reach: ClassVar[int] = jpeg_check.REACH
     tables: tuple[Table, Table] | None
     mode: str
@@ -130,6 +131,10 @@ class JPEG(Codec):
     @property
     def is_measured(self) -> bool:
         return self.gain is not None
+
+    @property
+    def has_back_test(self) -> bool:
+        return self.bits == 8
 
     @property
     def bands_alone(self) -> bool:
@@ -225,7 +230,11 @@ class JPEG(Codec):
         return colour + [one_pass((band,), "grey") for band in range(3 * len(colour), bands)]
 
     def step(self, pass_: Pass) -> float:
-        return self._typical_step() if self.bits == 8 else 0.0
+        return self._typical_step()
+
+    def highest_stair(self, pass_: Pass) -> float:
+        """One step of a block's mean, and a slope that leaves its first frequency at zero."""
+        return float(pass_.parameters["tables"][0, :2] @ (1 / 8, 1 / 10))
 
     def compress_again(self, pass_: Pass, images: np.ndarray) -> np.ndarray:
         # Only baseline JPEG is simulated, on the scale at which the model sees the data. Of larger steps libjpeg warns.

@@ -88,7 +88,6 @@ class JPEG2000(Codec):
     kind: ClassVar[str] = "jpeg2000"
     detectable: ClassVar[bool] = True
     needs_calibration: ClassVar[bool] = True
-    clipped_share: ClassVar[float] = 0.7
     steps_vary: ClassVar[bool] = True
     ratio: float | None = None
     _: KW_ONLY
@@ -172,6 +171,10 @@ class JPEG2000(Codec):
     @property
     def is_measured(self) -> bool:
         return self.losses is not None
+
+    @property
+    def has_back_test(self) -> bool:
+        return True
 
     def measure(self, samples: Sequence[np.ndarray]) -> Self:
         if self.is_measured:

@@ -15,7 +15,7 @@ from .base import Codec, Pass, check_options
 FINEST_RATIO = 2.5
 """At this ratio of 8-bit samples, or twice it of 16-bit ones, the loss is too small for a model to reduce."""
 
-_USUAL_RATIO = 8.0
+_USUAL_RATIO, _USUAL_BLOCK = 8.0, 32
 _BLOCKS = tuple(2**power for power in range(2, 11))
 
 
@@ -41,7 +41,7 @@ class SPIHT(Codec):
     kind: ClassVar[str] = "spiht"
     check_reach: ClassVar[int] = 1  # Each block is judged alone.
     ratio: float | None = None
-    block: int = 32
+    block: int = _USUAL_BLOCK
     scales: tuple[tuple[float, float], ...] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -63,6 +63,10 @@ class SPIHT(Codec):
     @property
     def metric_block(self) -> int:
         return self.block
+
+    @property
+    def has_back_test(self) -> bool:
+        return self.block <= _USUAL_BLOCK
 
     def __str__(self) -> str:
         level = "" if self.ratio is None else f":{self.ratio:.15g}"

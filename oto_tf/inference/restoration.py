@@ -100,16 +100,22 @@ class Restoration:
         self, restored: np.ndarray, pass_: Pass, box: Box, pixels: np.ndarray, valid: np.ndarray | None
     ) -> np.ndarray:
         """A pass's result on the box's context, held back where it must be. The rest is what `restore` was given."""
-        if not (step := self.codec.step(pass_)):
+        if not self.codec.has_back_test:
             return restored
         bands, restored = as_index(pass_.bands), np.require(restored, requirements="W")
         valid = valid if valid is None or valid.shape[2] == 1 else valid[..., bands]
         stored = pixels[..., bands] if valid is None else np.where(valid, pixels[..., bands], 0)
         # A network that is not conditioned was trained by the user, for this imagery.
-        run = partial(self._run, valid=None, pass_=pass_) if self.model.card.kind else None
-        checks = Checks(self.codec, pass_, step, self._cells(box), self.needed(box), stored, valid, run)
+        run = partial(self._run_windows, pass_) if self.model.card.kind else None
+        checks = Checks(self.codec, pass_, self._cells(box), self.needed(box), stored, valid, run)
         checks.apply(restored, self.context(box))
         return restored
+
+    def _run_windows(self, pass_: Pass, windows: np.ndarray) -> np.ndarray:
+        """Restores (windows, side, side, bands), whether or not the side is aligned."""
+        side = windows.shape[1]
+        margin = 0, -side % self.model.card.alignment
+        return self._run(np.pad(windows, ((0, 0), margin, margin, (0, 0)), "edge"), None, pass_)[:, :side, :side]
 
     def _run(self, pixels: np.ndarray, valid: np.ndarray | None, pass_: Pass) -> np.ndarray:
         as_stored = pixels.dtype == np.uint8 and pass_.gain == 1 and not any(pass_.offset)

@@ -100,7 +100,7 @@ def test_pixels_that_were_enlarged_to_whole_blocks_keep_their_edges(factor, band
 
 def test_the_guard_for_enlarged_pixels_makes_no_seams(tmp_path):
     clean = CLEAN[:16, :20].repeat(8, 0).repeat(8, 1)
-    clean[60:70, 70:80] = CLEAN[:10, :10]
+    clean[50:100, 70:120] = CLEAN[:50, :50]
     source = write(tmp_path / "in.tif", clean, **YCBCR | {"jpeg_quality": 30})
     whole, cut = (read(geo.restore(source, tmp_path / f"{side}.tif", chunk=side).destination) for side in (256, 16))
     assert gap(whole, cut) <= 1 < gap(whole, read(source))

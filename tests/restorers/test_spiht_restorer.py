@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scenes import gap, read, scene, write
+from scenes import gain, gap, read, scene, write
 
 import oto_tf
 from oto_tf import metrics
@@ -50,3 +50,12 @@ def test_what_the_model_has_not_seen_is_left_as_it_is(codec, reason):
         np.testing.assert_array_equal(oto_tf.restore(decoded, codec), decoded)
     known = SPIHT(16).degrade(CLEAN)
     assert gap(oto_tf.restore(known, SPIHT(16)), known) > 0
+
+
+@pytest.mark.parametrize("ratio", [16, 32])
+def test_enlarged_pixels_and_hatching_do_not_come_out_worse(ratio):
+    y, x, _ = np.indices(CLEAN.shape)
+    hatched = np.where((x + y) % 4 * (x % 5), 235, 60).astype("uint8")
+    for clean in (CLEAN[:8, :10].repeat(16, axis=0).repeat(16, axis=1), hatched):
+        decoded = SPIHT(ratio).degrade(clean)
+        assert gain(clean, decoded, oto_tf.restore(decoded, SPIHT(ratio))) > -0.1

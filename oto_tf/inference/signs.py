@@ -1,0 +1,61 @@
+"""What a few lines of each cell show: whether it is unlike the photographs that models learn from."""
+
+import numpy as np
+
+LINES = slice(5, None, 17)
+"""The rows and columns of a cell that are looked at. Each has another place in its block."""
+
+# Each is passed by fewer than one cell in a hundred of the training imagery.
+_STRIPED, _DRAWN = 0.33, 0.16
+_UNLIKE_BANDS = {False: 0.33, True: 0.65}  # By whether they were coded alone, which gives each its own noise.
+_CLIPPED, _NEAR_THE_END = 0.07, 6
+# The share of a cell's variation that lies on the 8 px grid. A codec of larger blocks blurs edges there.
+_STAIRS, _BLURRED_STAIRS = 0.8, 0.3
+_BLOCK = 8
+
+
+def steps_along(lines: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
+    """The differences between neighbouring valid pixels, as (bands, cells, lines, length - 1).
+
+    `lines` is (cells, lines, length, bands), with a cell's rows and then its columns. `valid` lacks the last axis.
+    """
+    steps = np.diff(np.moveaxis(lines, -1, 0).astype("float32", order="C"))
+    return steps if valid is None else steps * (valid[..., 1:] & valid[..., :-1])
+
+
+def unusual(steps: np.ndarray, bands_alone: bool) -> np.ndarray:
+    """Whether each cell has stripes, line work or packed data. The steps are on the 8-bit scale."""
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.einsum("bcls->c", values, dtype="float32") / max(values[:, 0].size, 1)
+
+    sizes, (cells, count), length = np.abs(steps), steps.shape[1:3], steps.shape[3] + 1
+    power = np.square(np.abs(np.fft.rfft(steps[len(steps) // 2], length))).reshape(cells, 2, count // 2, -1).sum(2)
+    # The lowest frequencies are shading, and the constant keeps a nearly flat cell from counting.
+    peak = (power[..., 4:-1] + power[..., 5:]).max(2).sum(1) / (power.sum((1, 2)) + 4 * count * length**2)
+    apart = mean(np.abs(np.diff(steps, axis=0))) / (mean(sizes) + (3 if bands_alone else 8))
+    drawn = mean(sizes > 96) / (mean(sizes > 16) + 0.02)
+    return (peak > _STRIPED) | (apart > _UNLIKE_BANDS[bands_alone]) | (drawn > _DRAWN)
+
+
+def clipped(
+    lines: np.ndarray, valid: np.ndarray | None, steps: np.ndarray, ends: np.ndarray, gain: float
+) -> np.ndarray:
+    """Whether each cell has hard edges against black or white, which are the two `ends`."""
+    result = (np.abs(steps) > 48).mean(axis=(0, 2, 3), dtype="float32") > _CLIPPED / 4
+    lines, near = lines[result], _NEAR_THE_END / gain
+    at_an_end = ((lines < ends[0] + near) | (lines > ends[1] - near)) & (valid is None or valid[result][..., None])
+    result[result] = at_an_end.mean(axis=(1, 2, 3)) > _CLIPPED
+    return result
+
+
+def stairs(steps: np.ndarray, block: int) -> np.ndarray:
+    """For a cell that is made of flat squares of 8 px or more, the typical step between them; for others, 0.
+
+    The edges of a codec's larger `block` do not count.
+    """
+    energy = np.einsum("bcls,bcls->cs", steps, steps) / (steps.shape[0] * steps.shape[2])
+    if block > _BLOCK:
+        energy[:, block - 1 :: block] = 0
+    edges, least = energy[:, _BLOCK - 1 :: _BLOCK], _BLURRED_STAIRS if block > _BLOCK else _STAIRS
+    return np.sqrt(edges.mean(axis=1)) * (edges.sum(axis=1) > least * energy.sum(axis=1))
