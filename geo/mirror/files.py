@@ -9,7 +9,7 @@ from oto_tf.errors import ArgumentError
 from ..errors import DestinationError, SourceError
 from ..read.sources.files_behind import sidecars
 from ..write.destination import check_file, check_local, check_not_a_source, copy, sidecars_of
-from ..write.encoder import given_quality
+from ..write.encoders.base import given_quality
 from ..write.output import SAME, named_by
 from ..write.running import Options, PathLike, Report
 from . import databases

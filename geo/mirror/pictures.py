@@ -12,8 +12,8 @@ from ..read.metadata.embedded import BESIDE_THE_FILE, embedded_in
 from ..read.raster import Raster
 from ..run.summary import Outcome
 from ..write.destination import copy
+from ..write.encoders.jpeg2000 import LOSSLESS
 from ..write.finished import expected_tags, tags_of
-from ..write.jpeg2000 import LOSSLESS
 from ..write.output import named_by
 from ..write.running import Options, Report, write_raster
 from .replacing import holds_other, is_finished

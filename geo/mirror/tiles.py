@@ -23,8 +23,9 @@ from ..detect.headers import detect_stream
 from ..run.fingerprint import SETTINGS_TAG, SOURCE_TAG, settings_digest
 from ..run.scheduling import run_chunks
 from ..run.summary import Group, Outcome, engines_of
-from ..write import jpeg, jpeg_stream, quality
-from ..write.encoder import given_quality
+from ..write import quality
+from ..write.encoders import jpeg, jpeg_stream
+from ..write.encoders.base import given_quality
 from ..write.running import Options
 from .arrangement import Arrangement, arrangement_of
 

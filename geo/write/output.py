@@ -13,12 +13,12 @@ from ..errors import DestinationError
 from ..run.job import Job
 from ..run.plan import Plan
 from . import destination
-from .encoder import Encoder
-from .geotiff import GeoTiff
-from .jpeg import Jpeg
-from .jpeg2000 import Jpeg2000
+from .encoders.base import Encoder
+from .encoders.geotiff import GeoTiff
+from .encoders.jpeg import Jpeg
+from .encoders.jpeg2000 import Jpeg2000
+from .encoders.png import Png
 from .metadata import Layout
-from .png import Png
 from .staged import StagedOutput
 from .zarr import ZarrOutput
 

@@ -12,7 +12,7 @@ from ..errors import DestinationError
 from ..read.raster import Raster
 from ..run.job import Job
 from ..run.sampling import Sample
-from .encoder import Encoder
+from .encoders.base import Encoder
 from .output import FORMATS
 from .quality import Window
 from .windows import evenly, roughness

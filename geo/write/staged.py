@@ -17,7 +17,7 @@ from ..run.job import Job
 from ..run.journal import checksum
 from ..run.plan import Plan
 from . import destination, gdal_xml, metadata, quality
-from .encoder import Encoder
+from .encoders.base import Encoder
 from .scratch import TileFile
 from .windows import windows_of
 

@@ -168,7 +168,8 @@ def test_a_kill_during_the_final_write_leaves_no_result_and_resumes(name, step, 
     script = f"""
 import os, pathlib, sys
 from oto_tf import geo
-from oto_tf.geo.write import cog_driver, zarr
+from oto_tf.geo.write.encoders import cog_driver
+from oto_tf.geo.write import zarr
 step, journal = {step}, pathlib.Path(sys.argv[3])
 {step} = lambda *args, **more: os.kill(os.getpid(), 9) if journal.exists() else step(*args, **more)
 geo.restore(*sys.argv[1:3], chunk=32)

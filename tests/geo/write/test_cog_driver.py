@@ -9,7 +9,7 @@ from scenes import YCBCR, scene, write
 
 from oto_tf import geo
 from oto_tf.geo.read.raster import Raster
-from oto_tf.geo.write.cog_driver import creation_options
+from oto_tf.geo.write.encoders.cog_driver import creation_options
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 

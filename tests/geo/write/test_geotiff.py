@@ -6,7 +6,7 @@ from runs import restored
 from scenes import YCBCR, gap, read, scene, vrt, write
 
 from oto_tf import geo
-from oto_tf.geo.write import geotiff
+from oto_tf.geo.write.encoders import geotiff
 from oto_tf.geo.write.scratch import TileFile
 from oto_tf.inference import models
 

@@ -7,7 +7,7 @@ from runs import fails
 from scenes import CRS, TRANSFORM, YCBCR, area, gain, gap, read, scene, write
 
 from oto_tf import geo
-from oto_tf.geo.write import jpeg, png
+from oto_tf.geo.write.encoders import jpeg, png
 from oto_tf.geo.write.staged import StagedOutput
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")

@@ -9,12 +9,12 @@ import numpy as np
 from affine import Affine
 from rasterio.io import MemoryFile
 
-from ..errors import DestinationError
-from ..read.access import settings
-from ..read.raster import Raster
-from . import quality
-from .metadata import Layout
-from .quality import Setting, Trial, Window
+from ...errors import DestinationError
+from ...read.access import settings
+from ...read.raster import Raster
+from .. import quality
+from ..metadata import Layout
+from ..quality import Setting, Trial, Window
 
 
 class Encoder(ABC):

@@ -7,7 +7,7 @@ stores right behind that directory, and the directory then grows into the filler
 import re
 from pathlib import Path
 
-from ..read.metadata.tiff_directory import ASCII, Directory, Field, Tiff, serialise
+from ...read.metadata.tiff_directory import ASCII, Directory, Field, Tiff, serialise
 
 _GDAL_METADATA, _FILLER = 42112, "OTO_FILLER"
 _FILLER_ITEM = re.compile(rf' *<Item name="{_FILLER}">x*</Item>\n?'.encode())

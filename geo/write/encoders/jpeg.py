@@ -10,17 +10,18 @@ from rasterio.enums import ColorInterp
 
 from oto_tf.geometry import round_up
 
-from ..detect import mark
-from ..detect.headers import detect
-from ..errors import DestinationError
-from ..read.metadata.embedded import BESIDE_THE_FILE
-from ..read.raster import Raster
-from ..run.fingerprint import SETTINGS_TAG, SOURCE_TAG
-from . import gdal_copy, jpeg_stream, sidecars
-from .encoder import Encoder, given_quality
+from ...detect import mark
+from ...detect.headers import detect
+from ...errors import DestinationError
+from ...read.metadata.embedded import BESIDE_THE_FILE
+from ...read.raster import Raster
+from ...run.fingerprint import SETTINGS_TAG, SOURCE_TAG
+from .. import gdal_copy
+from ..metadata import Layout
+from ..quality import WORTH_CODING, Setting, Trial, Window
+from . import jpeg_stream, sidecars
+from .base import Encoder, given_quality
 from .jpeg_stream import segment
-from .metadata import Layout
-from .quality import WORTH_CODING, Setting, Trial, Window
 
 _LARGEST_SIDE, _STRIP_PIXELS = 65_500, 2**22
 _LONGEST_SEGMENT, _ICC_PIECE = 65_533, 65_000

@@ -10,10 +10,10 @@ from rasterio.io import DatasetReader
 
 from oto_tf.backend import forked
 
-from ..errors import DestinationError
-from ..read.access import open_raster
-from ..read.raster import Raster
-from . import gdal_copy, gdal_xml
+from ...errors import DestinationError
+from ...read.access import open_raster
+from ...read.raster import Raster
+from .. import gdal_copy, gdal_xml
 
 AS_RGB = {"PHOTOMETRIC": "RGB"}
 """Asks `write` for JPEG whose bands are coded alone."""

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ..detect.mark import CODING_TAG
-from ..read.raster import Raster
-from . import cog_driver, metadata, premultiplied, tiff_tags
-from .encoder import Encoder, gdal_round_trip, given_quality
-from .quality import Setting
+from ...detect.mark import CODING_TAG
+from ...read.raster import Raster
+from .. import metadata
+from ..quality import Setting
+from . import cog_driver, premultiplied, tiff_tags
+from .base import Encoder, gdal_round_trip, given_quality
 
 _VAST_PIXELS = 2**30
 _QUALITIES = (*range(40, 80, 5), 80, 83, 86, 88, *range(90, 101))

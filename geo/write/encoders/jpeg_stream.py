@@ -17,9 +17,9 @@ from PIL import Image
 from oto_tf.codecs.jpeg_tables import standard_tables
 from oto_tf.codecs.transforms import ZIGZAG
 
-from ..detect import jpeg_header, mark
-from ..read.metadata.tiff_directory import Field, Tiff
-from .quality import Setting
+from ...detect import jpeg_header, mark
+from ...read.metadata.tiff_directory import Field, Tiff
+from ..quality import Setting
 
 START, END = b"\xff\xd8", b"\xff\xd9"
 STRIP_MULTIPLE = 64

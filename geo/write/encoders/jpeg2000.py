@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 from rasterio.enums import ColorInterp
 
-from ..detect.mark import SIGNATURE
-from ..read.raster import BITS_TAG, Raster
-from . import containers, gdal_copy, quality, sidecars
-from .encoder import Encoder, gdal_round_trip, given_quality
-from .metadata import Layout
-from .quality import Setting, Trial, Window
+from ...detect.mark import SIGNATURE
+from ...read.raster import BITS_TAG, Raster
+from .. import gdal_copy, quality
+from ..metadata import Layout
+from ..quality import Setting, Trial, Window
+from . import containers, sidecars
+from .base import Encoder, gdal_round_trip, given_quality
 
 _DRIVER = "JP2OpenJPEG"
 LOSSLESS = {"QUALITY": "100", "REVERSIBLE": "YES"}

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..read.access import open_bytes, stored_file
-from ..read.raster import Raster
+from ...read.access import open_bytes, stored_file
+from ...read.raster import Raster
 
 _PREMULTIPLIED, _STRAIGHT = 1, 2
 

@@ -6,8 +6,8 @@ from xml.etree.ElementTree import Element, SubElement
 
 from affine import Affine
 
-from . import gdal_copy, gdal_xml, metadata
-from .destination import world_file
+from .. import gdal_copy, gdal_xml, metadata
+from ..destination import world_file
 
 # The picture holds these itself.
 _OWN_DOMAINS, _OWN_KEYS = ("xml:XMP", "COLOR_PROFILE"), ("OTO_", "EXIF_", "COMMENT")

@@ -12,14 +12,15 @@ import numpy as np
 
 from oto_tf.inference.restoration import threads_for
 
-from ..detect.mark import tags_in
-from ..errors import DestinationError
-from ..read.raster import Raster
-from . import containers, gdal_copy, sidecars
+from ...detect.mark import tags_in
+from ...errors import DestinationError
+from ...read.raster import Raster
+from .. import gdal_copy
+from ..metadata import Layout
+from ..quality import Setting
+from . import containers, sidecars
+from .base import Encoder
 from .containers import png_chunk
-from .encoder import Encoder
-from .metadata import Layout
-from .quality import Setting
 
 _LARGEST_SIDE = 1_000_000  # libpng reads no more.
 _STRIP_PIXELS, _AVERAGE_FILTER = 2**19, 3

@@ -1,0 +1,1 @@
+"""One encoder for each format that is a single file, and what only they use."""
