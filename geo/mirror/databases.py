@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import sqlite3
 import threading
 import time
@@ -24,6 +25,7 @@ from ..run.progress import ProgressBar
 from ..run.summary import Outcome
 from ..write import destination
 from ..write.running import Options, Report
+from . import hashes
 from .replacing import holds_other, is_finished
 from .tiles import JPEG_START, UNREADABLE, Tile, TileRestorer, digest, note_on, tags_in, tiles_a_chunk
 
@@ -101,7 +103,7 @@ def mirror_database(source: Path, target: Path, options: Options) -> Report | Li
         journal.discard(folder)
     if others or not outcomes:
         outcomes.append(Outcome(None, None, None, "it is not JPEG" if others else "it holds no tiles", others or 1, 0))
-    note, seconds = f"{note_on(outcomes)} {record.note}".strip(), time.perf_counter() - started
+    note, seconds = f"{note_on(outcomes, options)} {record.note}".strip(), time.perf_counter() - started
     return Report(str(source), target, outcomes, pixels, resumed, note, seconds, sorted(record.engines))
 
 
@@ -146,17 +148,20 @@ def _write(source: Path, result: Path, results: sqlite3.Connection, tables: list
         return found[0] if found and found[0] else data
 
     if not tables and not _has_logs(source):
-        return destination.copy(source, result)
+        shutil.copyfile(source, result)
+        return
     with _connected(source) as original, closing(sqlite3.connect(result)) as copy:
         original.backup(copy)
         copy.create_function("restored", 1, restored)
         (mode,) = copy.execute("PRAGMA journal_mode").fetchone()
         copy.execute("PRAGMA journal_mode = OFF")
+        hashes.renew_tile_hashes(copy, restored)
         # A view shows tiles that another table stores once.
         stored = "SELECT m.name FROM sqlite_master m, pragma_table_info(m.name) c WHERE m.type = 'table' "
         stored += "AND m.sql NOT LIKE 'CREATE VIRTUAL%' AND m.sql LIKE '%tile_data%' AND c.name = 'tile_data'"
         for (name,) in copy.execute(stored).fetchall() if tables else ():
             copy.execute(f"UPDATE {_quoted(name)} SET tile_data = restored(tile_data) WHERE {_IS_JPEG}")
+        hashes.renew_total_hash(copy)
         copy.commit()
         copy.execute(f"PRAGMA journal_mode = {mode}")
 

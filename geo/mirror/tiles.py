@@ -63,9 +63,12 @@ def tags_in(data: bytes) -> dict[str, str] | None:
     return None
 
 
-def note_on(outcomes: Sequence[Outcome]) -> str:
+def note_on(outcomes: Sequence[Outcome], options: Options) -> str:
     count = sum(each.files for each in outcomes if each.reason == _NO_BETTER)
-    return f"At that QUALITY, {count:,} of the tiles are no better than their source." if count else ""
+    notes = [f"At that QUALITY, {count:,} of the tiles are no better than their source."] if count else []
+    if options["codec"] is not None:
+        notes.append("The given codec was not used, because each tile of a cache is restored by its own header.")
+    return " ".join(notes)
 
 
 def tiles_a_chunk(side: int, options: Options) -> int:

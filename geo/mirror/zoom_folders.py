@@ -99,7 +99,7 @@ class ZoomRun:
             bar.start()
             self._restorer.run(self.level, sorted(self._chunks), self.options, store)
         outcomes = [Outcome(*group, count, count * area) for group, count in groups.most_common()]
-        seconds, note = time.perf_counter() - started, note_on(outcomes)
+        seconds, note = time.perf_counter() - started, note_on(outcomes, self.options)
         return Report(str(self.level.folder), self.target, outcomes, pixels, 0, note, seconds, sorted(engines))
 
     def _slot(self, place: Point) -> tuple[Box, int]:

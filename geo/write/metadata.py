@@ -159,6 +159,12 @@ def _restoration_tags(job: Job) -> dict[str, str]:
     }
 
 
+def tag_domains(dataset: DatasetReader) -> tuple[set[str], bool]:
+    """The named domains that a result takes from a dataset and its bands, and whether a band has plain tags."""
+    names = {name for band in (0, *dataset.indexes) for name in _domains(dataset, band)}
+    return names, any(not key.startswith(_STALE_KEYS) for band in dataset.indexes for key in dataset.tags(band))
+
+
 def _domains(dataset: DatasetReader, band: int) -> dict[str, dict[str, str]]:
     """The tags that GDAL does not copy by itself, of the dataset (0) or a band."""
     names = [name for name in dataset.tag_namespaces(band) if name not in _STALE_DOMAINS]

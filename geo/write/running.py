@@ -130,7 +130,9 @@ def write_raster(source: str, destination: PathLike, options: Options, mirrored:
                     _close_sources(job)
                     bar.finishing()
                     cost = output.publish(record.finished, path, options["overwrite"])
-                notes = [cost, record.note, "" if mirrored else note_on(job.raster, output.not_kept)]
+                # A mirror keeps what no format does, in the source's own segments and sidecars.
+                lost = [noun for noun in output.not_kept if not (mirrored and noun in layout.not_kept)]
+                notes = [cost, record.note, note_on(job.raster, lost)]
                 journal.discard(folder)
         finally:
             _close_sources(job)

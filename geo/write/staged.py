@@ -81,7 +81,7 @@ class StagedOutput:
     def _choose(self, vrt: Element) -> tuple[quality.Setting, str]:
         with handles.cache_of(self.job.raster.cache_for(0)), open_raster(gdal_xml.text_of(vrt)) as scratch:
             trial = self._encoder.choose(windows_of(self.job, scratch))
-        if self._encoder.is_lossless(trial.setting) and not self.job.models:
+        if not self.job.models and (self._encoder.is_lossless(trial.setting) or not trial.lost):
             return trial.setting, ""
         return trial.setting, quality.verdict(trial, self._encoder.describe(trial.setting))
 

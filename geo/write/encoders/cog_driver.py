@@ -52,16 +52,19 @@ def write(root: Element, target: Path, options: Mapping[str, str]) -> None:
     Raises:
         OSError: A write failed.
     """
-    # Asked for every metadata domain, GDAL 3.10 drops the bands' plain tags and garbles JSON. If there is either,
-    # the unusual domains go into a sidecar.
     has_band_tags = any(not tags.get("domain") and len(tags) for tags in root.findall("VRTRasterBand/Metadata"))
-    in_sidecar = has_band_tags or any(tags.get("domain", "").startswith("json:") for tags in root.iter("Metadata"))
+    in_sidecar = needs_sidecar({tags.get("domain", "") for tags in root.iter("Metadata")}, has_band_tags)
     options = {"COPY_SRC_MDD": "AUTO" if in_sidecar else "YES", **options}
     if AS_RGB.items() <= options.items():
         gdal_copy.run(root, target, lambda source: _copy_as_rgb(source, target, options))
     else:
         gdal_copy.copy(root, target, "COG", options)
     _write_sidecar(root, target, with_domains=in_sidecar)
+
+
+def needs_sidecar(domains: set[str], has_band_tags: bool) -> bool:
+    """Whether unusual domains must go into a sidecar. Asked for them, GDAL drops the bands' tags and garbles JSON."""
+    return any(has_band_tags or name.startswith("json:") for name in domains.difference(_DOMAINS_ALWAYS_COPIED))
 
 
 def _copy_as_rgb(source: DatasetReader, target: Path, options: Mapping[str, str]) -> None:

@@ -7,7 +7,7 @@ import io
 import re
 import struct
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from functools import partial
 from mmap import mmap
 from typing import BinaryIO
 
@@ -18,8 +18,8 @@ from oto_tf.codecs.jpeg_tables import standard_tables
 from oto_tf.codecs.transforms import ZIGZAG
 
 from ...detect import jpeg_header, mark
-from ...read.metadata.tiff_directory import Field, Tiff
 from ..quality import Setting
+from . import jpeg_pointers
 
 START, END = b"\xff\xd8", b"\xff\xd9"
 STRIP_MULTIPLE = 64
@@ -29,8 +29,8 @@ LADDER = [{"STEP": f"{step:.2g}"} for step in np.geomspace(32, 1, 31)]
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
 _METADATA = {*range(0xE0, 0xF0), 0xFE}
 _FRAME, _SCAN, _LAST_RESTART = 0xC0, 0xDA, b"\xff\xd7"
-_ADOBE, _ADOBE_TRANSFORM, _MULTI_PICTURE, _MP_ENTRIES = b"Adobe", 15, b"MPF\0", 0xB002
-_PIECE = 2**22
+_ADOBE, _ADOBE_TRANSFORM, _MULTI_PICTURE, _EXIF = b"Adobe", 15, b"MPF\0", b"Exif\0\0"
+_PIECE, _PREVIEW_HEADER = 2**22, 40
 Bytes = bytes | mmap
 
 
@@ -68,14 +68,16 @@ def rewrap(source: Bytes, coded: Iterable[bytes] | None, text: str, target: Bina
     first = source if coded is None else next(pieces)
     tables = jpeg_header.parse(io.BytesIO(first) if isinstance(first, bytes) else first).tables  # type: ignore[arg-type]
     target.write(START)
-    index = None
+    pointing = []
     for start, stop in spans:
         part = bytearray(source[start:stop])
         if part[1] in _METADATA and not part.startswith(mark.SIGNATURE, 4):
             if coded is not None and part.startswith(_ADOBE, 4) and len(part) > _ADOBE_TRANSFORM:
                 part[_ADOBE_TRANSFORM] = len(tables) == 3  # The new stream is YCbCr, whatever the old one was.
-            elif part.startswith(_MULTI_PICTURE, 4):
-                index = start + 8, target.tell() + 8, part[8:]
+            for name in (_MULTI_PICTURE, _EXIF):
+                if part.startswith(name, 4):
+                    skipped = 4 + len(name)
+                    pointing.append((name, start + skipped, target.tell() + skipped, part[skipped:]))
             target.write(part)
     target.write(segment(mark.JPEG_MARKER, mark.jpeg_signature(tables) + text.encode()))
     position = len(START)
@@ -90,21 +92,19 @@ def rewrap(source: Bytes, coded: Iterable[bytes] | None, text: str, target: Bina
     if len(source) >= end + 4 and int.from_bytes(source[-4:], "little") == end:  # GDAL's mask ends with its offset.
         target.seek(-4, io.SEEK_CUR)
         target.write((end + growth).to_bytes(4, "little"))
-    if index:
-        target.seek(index[1])
-        target.write(_moved_pictures(index[2], growth, growth - (index[1] - index[0])))
+    for name, old, new, content in pointing:
+        shift = growth - (new - old)
+        if name == _MULTI_PICTURE:
+            jpeg_pointers.move_pictures(content, growth, shift)
+        else:
+            jpeg_pointers.move_previews(content, shift, partial(_starts_preview, source, end, old))
+        target.seek(new)
+        target.write(content)
 
 
-def _moved_pictures(index: bytearray, growth: int, shift: int) -> bytearray:
-    """A multi-picture index (CIPA DC-007) whose first picture has grown, so that the others lie further from it."""
-    with suppress(ValueError, struct.error):  # A damaged one stays as it is.
-        tiff = Tiff(io.BytesIO(index))
-        entries = tiff.directory(tiff.first, lambda _: False)[0].get(_MP_ENTRIES)
-        layout = "<II" if index.startswith(b"II") else ">II"
-        for at in range(entries.offset, entries.offset + entries.length, 16) if isinstance(entries, Field) else ():
-            size, offset = struct.unpack_from(layout, index, at + 4)
-            struct.pack_into(layout, index, at + 4, *((size, offset + shift) if offset else (size + growth, 0)))
-    return index
+def _starts_preview(source: Bytes, end: int, base: int, offset: int) -> bool:
+    """Some makers put a header before a preview, or change its first byte."""
+    return base + offset >= end and b"\xd8\xff" in source[base + offset : base + offset + _PREVIEW_HEADER]
 
 
 def _segments(data: Bytes) -> Iterator[tuple[int, int]]:

@@ -1,5 +1,7 @@
+import hashlib
 import io
 import sqlite3
+import stat
 from contextlib import closing
 from itertools import product
 
@@ -178,3 +180,49 @@ def test_a_cache_on_a_cluster(cache, tmp_path):
 def test_a_damaged_cache_is_refused(cache, oto, tmp_path):
     cache.write_bytes(cache.read_bytes()[:9000])
     fails(oto("restore", cache, tmp_path / "out.mbtiles"), "truncated or damaged", tmp_path / "out.mbtiles")
+
+
+@pytest.mark.parametrize("spelled", [str.lower, str.upper])
+@pytest.mark.parametrize("table", ["images", "tiles_with_hash"])
+def test_hashes_match_the_new_tiles(table, spelled, tmp_path):
+    def hash_of(data):
+        return spelled(hashlib.md5(data).hexdigest())
+
+    tiles = {(10, 1, 0): coded(cut(TRUTH, 0, 0)), (10, 0, 1): coded(cut(TRUTH, 1, 1), "PNG")}
+    tiles[9, 0, 0] = tiles[10, 1, 0]
+    place = "zoom_level, tile_row, tile_column"
+    schemas = {
+        "images": f"CREATE TABLE map AS SELECT {place}, tile_hash tile_id FROM tiles_with_hash;"
+        "CREATE TABLE images AS SELECT DISTINCT tile_hash tile_id, tile_data FROM tiles_with_hash;"
+        "CREATE UNIQUE INDEX ids ON images (tile_id); DROP TABLE tiles_with_hash;"
+        "CREATE VIEW tiles AS SELECT *, tile_id tile_hash FROM map JOIN images USING (tile_id);",
+        "tiles_with_hash": "CREATE VIEW tiles AS SELECT * FROM tiles_with_hash;",
+    }
+    with closing(sqlite3.connect(tmp_path / "in.mbtiles")) as database:
+        database.execute(f"CREATE TABLE tiles_with_hash ({place}, tile_data, tile_hash)")
+        rows = [(*at, data, hash_of(data)) for at, data in tiles.items()]
+        database.executemany("INSERT INTO tiles_with_hash VALUES (?, ?, ?, ?, ?)", rows)
+        database.executescript(f"{schemas[table]} CREATE TABLE metadata AS SELECT 'agg_tiles_hash' name, '' value")
+    geo.restore(tmp_path / "in.mbtiles", out := tmp_path / "out.mbtiles")
+    new = tiles_of(out)
+    assert new[9, 0, 0] != tiles[9, 0, 0]
+    total = b"900%s1001%s1010%s" % (new[9, 0, 0], new[10, 1, 0], new[10, 0, 1])
+    with closing(sqlite3.connect(out)) as database:
+        assert [
+            hash_of(data) == stated for data, stated in database.execute("SELECT tile_data, tile_hash FROM tiles")
+        ] == [True] * 3
+        assert database.execute("SELECT value FROM metadata").fetchone() == (hash_of(total).upper(),)
+
+
+def test_a_codec_that_tiles_do_not_take_is_named(cache, oto, tmp_path):
+    for source in (cache, pyramid(tmp_path / "in")):
+        said = oto("restore", source, tmp_path / f"out{source.suffix}", "--format", "same", "--codec", "jpeg:30").err
+        assert "The given codec was not used" in said
+
+
+def test_a_read_only_cache_with_nothing_to_restore(cache, tmp_path):
+    once = geo.restore(cache, tmp_path / "once.mbtiles").destination
+    once.chmod(0o444)
+    twice = geo.restore(once, tmp_path / "twice.mbtiles").destination
+    assert twice.read_bytes() == once.read_bytes()
+    assert twice.stat().st_mode & stat.S_IWUSR  # Only root could sync it otherwise.

@@ -2,6 +2,7 @@ import io
 import json
 import os
 import shutil
+import struct
 import subprocess
 
 import numpy as np
@@ -225,3 +226,59 @@ def test_a_damaged_picture_is_reported_and_copied(tmp_path):
 def test_what_would_break_the_labels_is_refused(options, said, oto, tmp_path):
     source = made(tmp_path / "in", {"a.jpg": jpeg()})
     fails(oto("restore", source, tmp_path / "out", *SAME, *options), said, tmp_path / "out")
+
+
+@pytest.mark.parametrize(("external", "compress"), [(False, "JPEG"), (True, "JPEG"), (True, "DEFLATE")])
+def test_a_tiff_keeps_its_overviews_and_lossy_ones_are_renewed(external, compress, tmp_path):
+    source = write(tmp_path / "in.tif", TRUTH, **YCBCR)
+    with rasterio.Env(TIFF_USE_OVR=external, COMPRESS_OVERVIEW=compress), rasterio.open(source, "r+") as raster:
+        raster.build_overviews([2, 4], rasterio.enums.Resampling.average)
+    result = geo.restore(source, tmp_path / "out.tif", format="same").destination
+    with rasterio.open(source) as before, rasterio.open(result) as after:
+        assert after.overviews(1) == [2, 4] and (tmp_path / "out.tif.ovr").exists() == external
+        halves = [each.read(out_shape=(48, 64)).transpose(1, 2, 0) for each in (before, after)]
+    assert gain(TRUTH.reshape(48, 2, 64, 2, 3).mean((1, 3)), *halves) > 0 if compress == "JPEG" else gap(*halves) == 0
+
+
+def test_what_a_given_compression_costs_a_tiff_is_named(tmp_path):
+    source = write(tmp_path / "in.tif", TRUTH, **YCBCR, nodata=0)
+    report = geo.restore(source, tmp_path / "out.tif", format="same", creation_options={"COMPRESS": "JPEG"})
+    assert "Not kept: the nodata value, which became a mask." in report.note
+
+
+@pytest.mark.parametrize(("band_tags", "mode"), [({}, "r+"), ({"NM": "650"}, "r+"), ({"NM": "650"}, "sidecar")])
+def test_a_tiff_keeps_tags_of_every_domain(band_tags, mode, tmp_path):
+    with rasterio.open(source := write(tmp_path / "in.tif", TRUTH, **YCBCR), "r+") as raster:
+        raster.update_tags(1, **band_tags)
+        if mode == "r+":
+            raster.update_tags(ns="FLIGHT", M="120")
+    if mode == "sidecar":
+        flight = '<Metadata domain="FLIGHT"><MDI key="M">120</MDI></Metadata>'
+        (tmp_path / "in.tif.aux.xml").write_text(f"<PAMDataset>{flight}</PAMDataset>")
+    report = geo.restore(source, tmp_path / "out.tif", format="same")
+    assert report.restored == (mode == "sidecar" or not band_tags)
+    with rasterio.open(report.destination) as result:
+        assert (result.tags(1), result.tags(ns="FLIGHT")) == (band_tags, {"M": "120"})
+
+
+@pytest.mark.skipif(not shutil.which("exiftool"), reason="exiftool is not installed")
+@pytest.mark.parametrize("make", ["SONY", "PENTAX"])
+def test_a_maker_note_still_finds_its_preview(make, tmp_path):
+    """Sony's offset leads to a header, and counts from the EXIF's start. Pentax's counts from the note's."""
+    preview, exif, tiff_start = jpeg(TRUTH[:16, :16]), Image.Exif(), len(b"\xff\xd8\xff\xe1..Exif\0\0")
+    trailer, start = (bytes(32) + preview, b"SONY DSC \0\0\0") if make == "SONY" else (preview, b"PENTAX \0MM")
+
+    def photo(offset):
+        entries = {
+            "SONY": [(0x2001, 7, len(trailer), offset)],
+            "PENTAX": [(3, 4, 1, len(trailer)), (4, 4, 1, offset)],
+        }[make]
+        directory = b"".join(struct.pack(">HHII", *entry) for entry in entries)
+        exif[0x010F], exif[0x8769] = make, {0x927C: start + len(entries).to_bytes(2) + directory + bytes(4)}
+        return b"\xff\xd8\xff\xe1" + (len(exif.tobytes()) + 2).to_bytes(2) + exif.tobytes() + jpeg()[2:]
+
+    base = tiff_start if make == "SONY" else photo(0).index(start)
+    source = made(tmp_path / "in", {"a.jpg": photo(len(photo(0)) - base) + trailer})
+    assert geo.restore(source, tmp_path / "out", format="same").restored
+    for folder in (source, tmp_path / "out"):
+        assert subprocess.check_output(["exiftool", "-b", "-PreviewImage", folder / "a.jpg"]) == preview

@@ -159,3 +159,8 @@ def test_a_jpeg_that_new_coding_cannot_better_keeps_its_own(tmp_path):
     report = geo.restore(source, tmp_path / "a.jpg")
     assert not report.restored and gap(read(tmp_path / "a.jpg"), read(source)) == 0
     assert "would lose the gain" in str(report) and geo.restore(tmp_path / "a.jpg", tmp_path / "a.tif").restored
+
+
+def test_an_exact_copy_claims_no_gain(tmp_path):
+    source = write(tmp_path / "in.tif", np.full((16, 16, 1), 90, "uint8"))
+    assert geo.restore(source, tmp_path / "a.jpg").note == ""
