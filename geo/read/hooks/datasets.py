@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from ctypes import c_char_p, c_void_p
+from ctypes import byref, c_char_p, c_void_p
 from xml.etree import ElementTree
 
+import numpy as np
 import rasterio
 import rasterio.shutil
 from rasterio._path import _parse_path
@@ -113,3 +114,17 @@ def warp_to_vrt(name: str, arguments: list[str]) -> str:
         result = made(function("GDALWarp")(b"", None, 1, (c_void_p * 1)(source), options, None))
         stack.callback(function("GDALClose"), result)
         return str(function("GDALGetMetadata")(result, b"xml:VRT")[0].decode(errors="backslashreplace"))
+
+
+def transform_pixels(xml: bytes, rows: np.ndarray, columns: np.ndarray, to_source: bool) -> np.ndarray | None:
+    """Rows and columns after a warped VRT's own transformer, NaN where it fails. None if GDAL cannot make it."""
+    tree, transformer = required("CPLParseXMLString")(xml), c_void_p()
+    function("GDALDeserializeTransformer")(tree, byref(c_void_p()), byref(transformer))
+    function("CPLDestroyXMLNode")(tree)
+    if not transformer:
+        return None
+    x, y, z = np.array([columns, rows, np.zeros(len(rows))], "float64")
+    done = np.zeros(len(rows), "intc")
+    function("GDALUseTransformer")(transformer, to_source, len(rows), *(each.ctypes.data for each in (x, y, z, done)))
+    function("GDALDestroyTransformer")(transformer)
+    return np.where(done, [y, x], np.nan)

@@ -4,7 +4,7 @@ import math
 from copy import deepcopy
 from numbers import Real
 from typing import Any
-from xml.etree.ElementTree import Element, SubElement, fromstring
+from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
 import numpy as np
 from affine import Affine
@@ -19,7 +19,7 @@ from ...limits import MAX_PIXELS, MAX_REDUCTION
 from ..access import settings
 from ..documents import Document
 from ..handles import Options
-from ..hooks.datasets import warp_to_vrt
+from ..hooks.datasets import transform_pixels, warp_to_vrt
 from ..raster import Raster
 
 Resolution = float | tuple[float, float] | str
@@ -47,6 +47,8 @@ def warped(name: str, crs: Any = None, resolution: Resolution | None = None, res
     transform, own_crs = raster.georeferencing()
     with raster.dataset() as dataset:
         by_points = dataset.gcps[1] or dataset.rpcs or dataset.tags(ns="GEOLOCATION")
+        # GDAL prefers a stored geotransform to RPCs, even the identity.
+        arguments += ["-rpc"] if transform.is_identity and dataset.rpcs and not dataset.gcps[0] else []
         arguments += ["-s_srs", own_crs.to_wkt()] if own_crs and not dataset.crs else []
     if not by_points and (transform.is_identity or (crs is not None and not own_crs)):
         lacking = "geotransform" if transform.is_identity else "CRS"
@@ -111,7 +113,7 @@ def boxes_after(root: Element, boxes: list[Box]) -> list[Box]:
     edges = np.array([box.grown(_KERNEL_REACH) for box in boxes], float).reshape(-1, 4, 1, 1)
     rows, columns = edges[:, 0] + (edges[:, 2] - edges[:, 0]) * steps[:, None], edges[:, 1] + 0 * steps[:, None]
     rows, columns = np.broadcast_arrays(rows, columns + (edges[:, 3] - edges[:, 1]) * steps)
-    if (points := _moved(root, rows.ravel(), columns.ravel(), "Src", "Dst")) is None:
+    if _by_points(root) or (points := _moved(root, rows.ravel(), columns.ravel(), to_source=False)) is None:
         return [whole] * len(boxes)
     points = points.reshape(2, len(boxes), len(steps) ** 2)
     low, high = points.min(axis=2), points.max(axis=2)
@@ -124,7 +126,7 @@ def boxes_after(root: Element, boxes: list[Box]) -> list[Box]:
 def density(root: Element) -> float:
     """How many pixels of the source lie behind the one in the middle of the result; 1 if that is not known."""
     row, column = (side / 2 for side in _shape(root))
-    points = _moved(root, np.array([row, row + 1, row]), np.array([column, column, column + 1]), "Dst", "Src")
+    points = _moved(root, np.array([row, row + 1, row]), np.array([column, column, column + 1]), to_source=True)
     if points is None or not np.isfinite(points).all():
         return 1
     return abs(float(np.linalg.det(points[:, 1:] - points[:, :1])))
@@ -154,27 +156,21 @@ def _shape(root: Element) -> tuple[int, int]:
 def _in_source(root: Element) -> np.ndarray | None:
     """The source's rows and columns at a grid of points over the result."""
     rows, columns = np.meshgrid(*(np.linspace(0, side, _SAMPLES) for side in _shape(root)))
-    points = _moved(root, rows.ravel(), columns.ravel(), "Dst", "Src")
+    points = _moved(root, rows.ravel(), columns.ravel(), to_source=True)
     return None if points is None or not (finite := np.isfinite(points).all(axis=0)).any() else points[:, finite]
 
 
-def _moved(root: Element, rows: np.ndarray, columns: np.ndarray, start: str, end: str) -> np.ndarray | None:
-    """Pixel positions from one side of the warp, "Src" or "Dst", on the other. None if it goes by control points."""
-    import pyproj  # It is slow to import.
-
-    texts = root.findtext(f".//{start}GeoTransform"), root.findtext(f".//{end}InvGeoTransform")
-    if None in texts:
+def _moved(root: Element, rows: np.ndarray, columns: np.ndarray, *, to_source: bool) -> np.ndarray | None:
+    """Pixel positions from one side of the warp on the other, not finite if they have none. None if it is not known."""
+    if (transformer := root.find(".//GenImgProjTransformer")) is None:
         return None
-    to_map, to_pixels = (Affine.from_gdal(*map(float, str(text).split(","))) for text in texts)
-    x, y = np.reshape(to_map[:6], (2, 3)) @ np.array([columns, rows, np.ones(len(rows))])
-    systems = {"Src": root.findtext(".//SourceSRS"), "Dst": root.findtext(".//TargetSRS")}
-    if all(systems.values()):
-        try:
-            x, y = pyproj.Transformer.from_crs(systems[start], systems[end], always_xy=True).transform(x, y)
-        except pyproj.exceptions.ProjError:
-            return None
-    with np.errstate(invalid="ignore"):
-        return np.reshape(to_pixels[:6], (2, 3))[::-1] @ np.array([x, y, np.ones(len(rows))])
+    with settings():
+        return transform_pixels(tostring(transformer), rows, columns, to_source)
+
+
+def _by_points(root: Element) -> bool:
+    """Whether control points or RPCs place the source. They may bend it anywhere, and have no exact inverse."""
+    return root.find(".//SrcGeoTransform") is None
 
 
 def _kernel_scale(scale: float) -> float:
@@ -184,10 +180,10 @@ def _kernel_scale(scale: float) -> float:
 
 def _covers(root: Element, source: Raster) -> bool:
     """Whether the source fills the result, as when only the resolution changes."""
-    if root.find(".//SourceSRS") is not None:
+    if _by_points(root) or root.find(".//SourceSRS") is not None:
         return False
     rows, columns = np.meshgrid(*((0.5, side - 0.5) for side in _shape(root)))
-    points = _moved(root, rows.ravel(), columns.ravel(), "Dst", "Src")
+    points = _moved(root, rows.ravel(), columns.ravel(), to_source=True)
     return points is not None and bool(((points > 0) & (points < np.array(source.shape)[:, None])).all())
 
 

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import rasterio
 from affine import Affine
+from rasterio.control import GroundControlPoint
+from rasterio.rpc import RPC
 from scenes import TRANSFORM, YCBCR, area, gap, read, scene, write
 
 from oto_tf import OtoError, geo
@@ -177,6 +179,34 @@ def test_a_warp_neither_replaces_a_source_nor_reads_a_failure_as_data(tiles, tmp
     with pytest.raises(OtoError, match=r"large\.tif cannot be read"):
         geo.restore(source, tmp_path / "out.tif", crs=3857)
     assert not (tmp_path / "out.tif").exists()
+
+
+def term(number, factor=1):
+    return [factor * (at == number) for at in range(20)]
+
+
+RPCS = RPC(0, 1, 40, 1e-3, term(0), term(2, -1), 88, 88, 10, 4e-3, term(0), term(1), 420, 420)
+POINTS = [GroundControlPoint(y, x, 10 + x / 1e5 + y / 4e5, 40 - y / 1e5 + x / 4e5) for y in (0, 176) for x in (0, 840)]
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+@pytest.mark.parametrize(
+    ("place", "flag"),
+    [
+        ({"gcps": POINTS, "crs": "EPSG:4326", "transform": None}, "-order 1"),
+        ({"rpcs": RPCS, "crs": None, "transform": None}, "-rpc"),
+        ({"rpcs": RPCS, "crs": "EPSG:4326", "transform": Affine.identity()}, "-rpc"),
+    ],
+    ids=["control points", "RPCs", "RPCs beside a stored identity"],
+)
+def test_a_source_with_no_geotransform_is_warped_by_its_points(place, flag, tmp_path):
+    source = write(tmp_path / "in.tif", scene(176, 840), **place, **YCBCR | {"jpeg_quality": 30})
+    restored = geo.restore(source, tmp_path / "restored.tif").destination
+    # gdalwarp would cut a turned source into pieces, and size its kernel anew for each.
+    arguments = f"{flag} -t_srs EPSG:3857 -tr 1.5 1.5 -r cubic -et 0 -wo SRC_FILL_RATIO_HEURISTICS=NO".split()
+    expected = read(gdal("gdalwarp", *arguments, restored, tmp_path / "expected.tif"))
+    report = geo.restore(source, tmp_path / "out.tif", crs=3857, resolution=1.5, resampling="cubic")
+    assert report.restored and gap(read(tmp_path / "out.tif"), expected) <= 1
 
 
 def test_resuming_a_folder_notices_another_grid(tiles, oto, tmp_path):
