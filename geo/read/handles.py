@@ -1,5 +1,6 @@
 """Keeping sources open between chunks, and GDAL's cache of their decoded blocks bounded."""
 
+import atexit
 import os
 import threading
 from collections import OrderedDict
@@ -80,6 +81,7 @@ def borrow(name: str, stamp: Hashable, in_mosaic: bool = False, options: Options
                 raise
 
 
+@atexit.register  # A dataset that closes while Python is being taken apart prints an empty error.
 def forget_all() -> None:
     """Closes every file that is not being read, and frees its cached blocks."""
     with _lock:

@@ -79,6 +79,12 @@ def test_gdalwarp(prefix, url, files, tmp_path):
     assert gap(read(tmp_path / "view.tif"), read(tmp_path / "file.tif")) == 0
 
 
+def test_a_program_with_a_warped_view_ends_in_silence(files):
+    program = "import sys\nfrom oto_tf import geo\nwith geo.view(sys.argv[1], crs=4326, model='tiny'): pass"
+    result = subprocess.run([sys.executable, "-c", program, files[0]], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_rio_tiler_on_several_threads(url, files):
     from rio_tiler.io import Reader
 
