@@ -75,7 +75,7 @@ class Checks:
         # Flat squares are either blocking or the pixels of an enlargement, which a back-test would move off the grid.
         # The higher the steps between them, the less likely it is that the codec made them of a slope.
         stairs = signs.stairs(steps, self.codec.grid) / (self.codec.highest_stair(self.pass_) + 1e-6)
-        ceilings = np.where(stairs > 0, np.clip(1 - stairs, 0, _SHARE_OF_STAIRS), 1)
+        ceilings = np.where(stairs > 0, np.clip(1 - 1.5 * stairs, 0, _SHARE_OF_STAIRS), 1)
         clipped = signs.clipped(lines, known, steps, self._ends, self.pass_.gain)
         np.minimum(ceilings, self.codec.clipped_share, out=ceilings, where=clipped)
         if len(doubtful := np.flatnonzero(unusual & (shares * ceilings > 0))):
