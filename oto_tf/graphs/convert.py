@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import keras
 import numpy as np
@@ -68,7 +69,11 @@ def _parameters(restorer: Restorer) -> dict[str, tf.TensorSpec]:
 
 def _traced(function: Callable[..., Any], specs: list[Any], outputs: Iterable[str]) -> onnx.ModelProto:
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
-    model, _ = tf2onnx.convert.from_function(tf.function(lambda *a: function(*a), autograph=False), specs, opset=_OPSET)
+    traced = tf.function(lambda *arguments: function(*arguments), autograph=False)
+    with mock.patch.dict(tf2onnx.optimizer._get_optimizers()) as optimizers:
+        # In some runs this one leaves an extra axis on a result of one band. No argument turns it off.
+        del optimizers["reshape_optimizer"]
+        model, _ = tf2onnx.convert.from_function(traced, specs, opset=_OPSET)
     for output, name in zip(model.graph.output, outputs, strict=True):
         model.graph.node.append(helper.make_node("Identity", [output.name], [name]))
         output.name = name
