@@ -148,7 +148,7 @@ class TileRestorer:
         new, name, reason = None, None, decision.reason
         if decision.restoration and after is not None:
             windows, ladder = [quality.Window(before, after)], jpeg.ladder_for(self.quality)
-            trial = jpeg.or_as_stored(quality.choose(windows, [ladder], jpeg_stream.round_trip, jpeg.Jpeg.allowed_loss))
+            trial = jpeg.or_as_stored(quality.choose(windows, [ladder], jpeg_stream.round_trip))
             if np.array_equal(before, after):
                 reason = "the model finds nothing to change"
             elif not trial.setting:

@@ -17,6 +17,8 @@ RoundTrip = Callable[[np.ndarray, Setting], tuple[np.ndarray, int]]
 """From pixels and a setting to the decoded pixels and the bytes that they took."""
 
 AS_STORED = "a new JPEG would lose the gain, which a lossless format keeps"
+_ALLOWED = 0.22
+"""The share of the gain that may be traded for size."""
 NO_BETTER = 0.85
 """On training tiles, hardly any gain is left once this share is thought lost. No window may lose more."""
 WORTH_CODING = 0.6
@@ -58,8 +60,8 @@ class Trial(NamedTuple):
     sizes: list[int]
 
 
-def choose(windows: Sequence[Window], ladders: Sequence[Sequence[Setting]], code: RoundTrip, allowed: float) -> Trial:
-    """The smallest setting that loses at most `allowed`, or else nearly as little as any does.
+def choose(windows: Sequence[Window], ladders: Sequence[Sequence[Setting]], code: RoundTrip) -> Trial:
+    """The smallest setting that keeps most of the gain, or else loses nearly as little as any does.
 
     Each ladder goes from coarse to fine.
     """
@@ -89,7 +91,7 @@ def choose(windows: Sequence[Window], ladders: Sequence[Sequence[Setting]], code
                 found.append(trial(number, rung))
         return min(found, key=lambda each: sum(each.sizes), default=None)
 
-    if corrections.any() and (enough := smallest(allowed, NO_BETTER)):
+    if corrections.any() and (enough := smallest(_ALLOWED, NO_BETTER)):
         return enough
     finest = min((trial(number, len(rungs) - 1) for number, rungs in enumerate(ladders)), key=lambda each: each.lost)
     if not corrections.any():

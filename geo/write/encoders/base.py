@@ -26,8 +26,6 @@ class Encoder(ABC):
     """
 
     name: ClassVar[str]
-    allowed_loss: ClassVar[float] = 0.3
-    """The share of the gain that may be traded for size. It was chosen on training tiles."""
     keeps_alpha = True
 
     def __init__(self, raster: Raster, shape: tuple[int, int], options: Mapping[str, object]) -> None:
@@ -49,7 +47,7 @@ class Encoder(ABC):
         """Writes the pixels that the layout's VRT reads, with any sidecars."""
 
     def choose(self, windows: Sequence[Window]) -> Trial:
-        return quality.choose(windows, self.ladders or [[{}]], self.round_trip, self.allowed_loss)
+        return quality.choose(windows, self.ladders or [[{}]], self.round_trip)
 
     def is_lossless(self, setting: Setting) -> bool:
         return not self.ladders

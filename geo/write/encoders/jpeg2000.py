@@ -27,7 +27,6 @@ _RESOLUTIONS = 6
 
 class Jpeg2000(Encoder):
     name = "JPEG 2000"
-    allowed_loss = 0.22
 
     def __init__(self, raster: Raster, shape: tuple[int, int], options: Mapping[str, object]) -> None:
         super().__init__(raster, shape, options)
