@@ -12,6 +12,7 @@ from runs import OTO, fails, with_setup
 from scenes import YCBCR, gap, read, scene, vrt, write
 
 from oto_tf import OtoError, geo
+from oto_tf.codecs import JPEG
 from oto_tf.geo.run import journal
 from oto_tf.geo.write import scratch
 from oto_tf.geo.write.zarr import FOR_GDAL
@@ -42,8 +43,9 @@ def test_resuming_after_a_full_disk_does_only_the_rest(oto, source, tmp_path, mo
     fails(result, "No space left on device", out)
     assert "--resume" in result.err
 
+    luma, chroma = JPEG(75).tables
     for changed, options in [
-        ("codec", {"codec": "jpeg:75,mode=422"}),
+        ("codec", {"codec": JPEG(tables=(luma, (*chroma[:-1], 1)))}),
         ("model", {"model": "best"}),
         ("chunk", {"chunk": 32}),
     ]:
@@ -167,6 +169,7 @@ def test_a_kill_during_the_final_write_leaves_no_result_and_resumes(name, step, 
     source, out = write(tmp_path / "in.tif", scene(64, 64)), tmp_path / name
     script = f"""
 import os, pathlib, sys
+from oto_tf.codecs import JPEG
 from oto_tf import geo
 from oto_tf.geo.write.encoders import cog_driver
 from oto_tf.geo.write import zarr
