@@ -1,4 +1,4 @@
-"""The paper's ablations, at equal steps, as a Markdown table.
+"""The paper's ablations, at equal steps, as CSV.
 
     python benchmarks/ablations.py DATA WORK [--width 32] [--steps 3000] [--jobs 4]
     python benchmarks/ablations.py DATA WORK --full --minutes 8
@@ -89,10 +89,10 @@ def main() -> None:
         runs = [(name, options.quality, {"arch": d, **SETTINGS.get(name, {})}) for name, d in designs.items()]
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         results = [pool.submit(trained_and_scored, n, q, options.data, options.work, common | s) for n, q, s in runs]
-        print("| Network | Steps | Multiply-adds a pixel | PSNR | SSIM | PSNR-B | Alpha |\n" + "|---" * 7 + "|")
+        print("network,steps,multiply_adds,psnr,ssim,psnr_b,alpha")
         for row in (result.result() for result in results):
-            scores = "| {name} | {steps:,} | {multiply_adds:,} | {psnr:.3f} | {ssim:.4f} | {psnr_b:.3f} |".format(**row)
-            print(scores, "|" if row["alpha"] is None else f"{row['alpha']:.2f} |", flush=True)
+            scores = "{name},{steps},{multiply_adds},{psnr:.3f},{ssim:.4f},{psnr_b:.3f},".format(**row)
+            print(scores + ("" if row["alpha"] is None else f"{row['alpha']:.2f}"), flush=True)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import json
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from sheets import sheet
 
 from oto_tf.codecs import parse
 from oto_tf.geometry import Box
@@ -23,12 +23,11 @@ FITTED = {
     "jpeg2000": ["jpeg2000:10", "jpeg2000:20", "jpeg2000:50"],
 }
 REPORTED = {"jpeg": ["jpeg:75"], "jpeg2000": ["jpeg2000:20"]}
-TILE = 256
 
 
 def tiles(path: Path, count: int | None = None) -> np.ndarray:
-    sheet = np.asarray(Image.open(path).convert("RGB")).reshape(-1, TILE, TILE, 3)
-    return sheet if count is None else sheet[(2 * np.arange(count) + 1) * len(sheet) // (2 * count)]
+    found = sheet(path)
+    return found if count is None else found[(2 * np.arange(count) + 1) * len(found) // (2 * count)]
 
 
 def measure(clean: np.ndarray, spec: str, model: str) -> np.ndarray:

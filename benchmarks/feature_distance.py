@@ -4,7 +4,7 @@
     python benchmarks/feature_distance.py DATA WORK [--model fast FILE.keras ...] [--codecs jpeg:20 ...]
 
 It prints the mean distance after restoring over that before, on the sensor test set: below 1 is nearer. Features are
-of the central 224 px, in bfloat16, scaled to length 1. Intervals are 95%, from a paired bootstrap within each source.
+of the central 224 px, scaled to length 1. Intervals are 95%, from a paired bootstrap within each source.
 """
 
 from collections.abc import Callable
@@ -46,7 +46,7 @@ def resnet50() -> Callable[[Any], Any]:
                 y = convolve(y, f"{block}.conv2", f"{block}.bn2", stride).relu_()
                 shortcut = x if index else convolve(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
                 x = convolve(y, f"{block}.conv3", f"{block}.bn3").add_(shortcut).relu_()
-        return x.float().mean((2, 3))
+        return x.mean((2, 3))
 
     return pooled
 
@@ -56,8 +56,8 @@ def dinov2() -> Callable[[Any], Any]:
     """The class token of DINOv2-small."""
     from transformers import Dinov2Model
 
-    model = Dinov2Model.from_pretrained("facebook/dinov2-small")
-    return lambda x: model(x).pooler_output.float()
+    model = Dinov2Model.from_pretrained("facebook/dinov2-small", use_kernels=False)
+    return lambda x: model(x).pooler_output
 
 
 BACKBONES = {"ResNet-50": resnet50, "DINOv2-small": dinov2}
@@ -68,7 +68,7 @@ def features(backbone: str, tiles: np.ndarray) -> np.ndarray:
 
     network = BACKBONES[backbone]()
     images = torch.from_numpy((tiles[:, 16:-16, 16:-16] - _MEAN) / _DEVIATION).permute(0, 3, 1, 2)
-    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+    with torch.no_grad():
         found = torch.cat([network(batch) for batch in images.split(4)]).numpy()
     return found / np.linalg.norm(found, axis=1, keepdims=True)
 

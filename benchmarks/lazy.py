@@ -1,4 +1,4 @@
-"""The figures of docs/clusters.md: a 100 Gpx lazy array, worker memory over 1 Gpx, and what a chunk costs.
+"""The figures of docs/guides/cluster.md: a 100 Gpx lazy array, worker memory over 1 Gpx, and what a chunk costs.
 
 python benchmarks/lazy.py DATA WORK [--only lazy memory costs] [--gigapixels 1]
 

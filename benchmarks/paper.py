@@ -1,9 +1,11 @@
-"""The tables of docs/paper.md: grey LIVE1 and Classic5 by the paper's protocol, and the feature maps' frequencies.
+"""Grey LIVE1 and Classic5 by the paper's protocol, as CSV. The feature maps' frequencies go to standard error.
 
-python benchmarks/paper.py DATA    # DATA holds live1/ and classic5/
+python benchmarks/paper.py DATA > benchmarks/paper.csv    # DATA holds live1/ and classic5/
 """
 
 import argparse
+import itertools
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -18,32 +20,25 @@ from oto_tf.saving import load
 QUALITIES = (10, 20, 30, 40)
 
 
-def row(name: str, scores: list[dict[str, float]]) -> str:
-    cells = ("{psnr:.2f} / {ssim:.4f} / {psnr_b:.2f}".format(**score) for score in scores)
-    return f"| {name} | {' | '.join(cells)} |"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--models", nargs="+", default=["jpeg-fast", "jpeg-best"], help="Names or .keras files.")
     arguments = parser.parse_args()
+    models = arguments.models
 
-    for folder in ("live1", "classic5"):
-        print(f"\n| {folder} | {' | '.join(map(str, QUALITIES))} |\n|---|{'---|' * len(QUALITIES)}")
-        for model in arguments.models:
-            means = [evaluate(arguments.data / folder, JPEG(quality), model, luma=True).mean for quality in QUALITIES]
-            if model == arguments.models[0]:
-                print(row("JPEG", [mean.before for mean in means]))
-            print(row(f"`{model}`", [mean.after for mean in means]), flush=True)
+    print("images,quality,model,psnr,ssim,psnr_b")
+    for folder, quality in itertools.product(("live1", "classic5"), QUALITIES):
+        means = {name: evaluate(arguments.data / folder, JPEG(quality), name, luma=True).mean for name in models}
+        for name, scores in ({"none": means[models[0]].before} | {n: mean.after for n, mean in means.items()}).items():
+            print(folder, quality, name, "{psnr:.2f},{ssim:.4f},{psnr_b:.2f}".format(**scores), sep=",", flush=True)
 
-    print("\n| High-frequency share | Sum | Difference |\n|---|---|---|")
     codec = JPEG(QUALITIES[0])
     images = [codec.degrade(np.asarray(Image.open(path))) for path in find_rasters(arguments.data / "classic5")]
-    for name in arguments.models:
+    for name in models:
         model = load(name)
         shares = np.mean([list(map(high_frequency_share, feature_maps(model, image, codec))) for image in images], 0)
-        print(f"| `{name}` | {shares[0]:.0%} | {shares[1]:.0%} |")
+        print(f"{name}: {shares[0]:.0%} high in the sum, {shares[1]:.0%} in the difference", file=sys.stderr)
 
 
 if __name__ == "__main__":

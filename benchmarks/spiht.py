@@ -1,4 +1,4 @@
-"""The table of docs/spiht.md: the SPIHT coder's quality on one image, and its cost to encode and decode.
+"""The SPIHT coder's quality on one image, and its cost to encode and decode.
 
 python benchmarks/spiht.py lena.png
 """
