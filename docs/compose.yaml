@@ -2,6 +2,7 @@
 services:
   oto:
     image: tensorflow/serving
+    init: true # Or the server does not get the signal to stop.
     # The server has no authentication, so only this machine may reach it.
     ports:
       - "127.0.0.1:8500:8500" # gRPC

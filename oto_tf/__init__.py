@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .serving.exporting import export
     from .training import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["ARCNN", "OTO", "OtoError", "codecs", "export", "layers", "load", "metrics", "restore", "train"]
 
 __getattr__, __dir__, _ = lazy_loader.attach(

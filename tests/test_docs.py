@@ -15,7 +15,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio.shutil
 from affine import Affine
+from catalogues import catalogue
 from distributed import Client
 from model_server import StandIn, free_port
 from names import unresolved
@@ -27,7 +29,7 @@ import oto_tf.geo
 from oto_tf.codecs import SPIHT
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MODULES = [
     module.name
     for package in (oto_tf, oto_tf.geo)
@@ -47,6 +49,16 @@ def tiles(folder, side=64, **profile):
     ]
 
 
+def photos(folder, label):
+    folder.mkdir()
+    Image.fromarray(scene()).save(folder / "0001.jpg")
+    (folder / label).write_text("0 0.5 0.5 0.2 0.2")
+
+
+def parcels(path):
+    area([(20, 20), (120, 30), (60, 110)], [(200, 150), (300, 160), (280, 260)]).to_crs(4326).to_file(path)
+
+
 # What a reader is taken to have, by the names that the shell examples use.
 INPUTS = {
     "ortho.tif": lambda path: write(path, scene(), **YCBCR),
@@ -58,6 +70,10 @@ INPUTS = {
     "tiles/": lambda path: tiles(path, **YCBCR),
     "clean/": lambda path: tiles(path, 160),
     "live1/": tiles,
+    "parcels.geojson": parcels,
+    "dataset/": lambda path: photos(path, "0001.txt"),
+    "flight/": lambda path: photos(path, "gcp_list.txt"),
+    "cache.mbtiles": lambda path: rasterio.shutil.copy(write("in.tif", scene()), path, "MBTiles", tile_format="JPEG"),
 }
 
 
@@ -83,10 +99,14 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write("truth.tif", scene(320, 384))
     write("ortho.tif", scene(320, 384), **YCBCR)
-    area([(20, 20), (120, 30), (60, 110)], [(200, 150), (300, 160), (280, 260)]).to_crs(4326).to_file("parcels.geojson")
-    names = {"__name__": "example"}
+    parcels("parcels.geojson")
+    if "catalog.json" in page.read_text():
+        catalogue(tmp_path, tiles(tmp_path / "assets", **YCBCR))
+    names = {"__name__": "__main__"}
     for skipped, _, code in blocks(page, "python"):
         compiled = compile(code, page.name, "exec")
+        if "import torch" in code:
+            pytest.importorskip("torch")
         if not skipped:
             exec(compiled, names)
 
@@ -97,7 +117,7 @@ def scheduler(tmp_path):
     port = free_port()
     address, processes = f"tcp://127.0.0.1:{port}", []
     try:
-        for line in (line for line in commands(ROOT / "docs/clusters.md") if line.endswith("&")):
+        for line in (line for line in commands(ROOT / "docs/guides/cluster.md") if line.endswith("&")):
             assert "--host 127.0.0.1" in line
             line = re.sub(ADDRESS, address, line.removesuffix("&")).replace(":8787", ":0")
             words = shlex.split(line.replace("dask scheduler", f"dask scheduler --port {port}"))
@@ -164,7 +184,7 @@ def test_links_exist(page):
 
 
 def test_the_readme_lists_every_page():
-    assert all(f"docs/{page.name}" in PAGES[0].read_text() for page in PAGES[1:])
+    assert all(page.relative_to(ROOT).as_posix() in PAGES[0].read_text() for page in PAGES[1:])
 
 
 def test_docstring_examples_run(tmp_path, monkeypatch):

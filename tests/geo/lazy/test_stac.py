@@ -1,36 +1,17 @@
 """odc-stac, over a static catalogue on the disk."""
 
-import datetime
-
 import dask
 import numpy as np
 import odc.stac
-import pystac
 import pytest
-import shapely
 from affine import Affine
+from catalogues import catalogue
 from distributed import Client
-from rasterio.warp import transform_bounds
-from scenes import CRS, TRANSFORM, YCBCR, gap, scene, write
+from scenes import TRANSFORM, YCBCR, gap, scene, write
 
 from oto_tf import OtoError, geo
 
 GRID = {"crs": "EPSG:3857", "resolution": 0.8, "resampling": "bilinear", "groupby": "solar_day"}
-
-
-def catalogue(folder, files):
-    root = pystac.Catalog("tiles", "Tiles")
-    for file in files:
-        bounds = transform_bounds(CRS, 4326, *geo.open(file).rio.bounds())
-        outline = shapely.box(*bounds).__geo_interface__
-        item = pystac.Item(file.stem, outline, list(bounds), datetime.datetime(2020, 1, 1, 18), {})
-        bands = {"raster:bands": [{"data_type": "uint8"}] * 3}
-        item.add_asset(
-            "visual", pystac.Asset(str(file), media_type=pystac.MediaType.COG, roles=["data"], extra_fields=bands)
-        )
-        root.add_item(item)
-    root.normalize_and_save(str(folder), pystac.CatalogType.SELF_CONTAINED)
-    return list(pystac.Catalog.from_file(str(folder / "catalog.json")).get_items())
 
 
 @pytest.fixture(scope="module")

@@ -233,7 +233,7 @@ def test_tls_trusts_only_whom_it_is_told_to(serve, certificates, monkeypatch, mu
 def test_the_manuals_curl_line_restores_a_file(serve, tmp_path):
     if not all(map(shutil.which, ("curl", "jq", "base64"))):
         pytest.skip("curl, jq and base64 are not all on PATH")
-    manual = Path(__file__).parents[3].joinpath("docs/serving.md").read_text()
+    manual = Path(__file__).parents[3].joinpath("docs/guides/tf-serving.md").read_text()
     (line,) = (block for block in re.findall(r"```sh\n(.*?)```", manual, re.DOTALL) if "curl" in block)
     (tmp_path / "photo.jpg").write_bytes(content := jpeg_file(icc_profile=bytes(200_000)))
     line = line.replace("curl ", "curl --noproxy 127.0.0.1 ").replace(
