@@ -20,7 +20,7 @@ def train(
     data: Annotated[str, typer.Argument(metavar="DATA", help="Clean images, or a folder of clean/ and degraded/.")],
     out: Annotated[str, typer.Argument(metavar="OUT.keras", help="The model to write.")],
     codec: Annotated[
-        str | None, typer.Option(metavar="SPEC", help="As in jpeg:75, or jpeg for every quality. None for pairs.")
+        str | None, typer.Option(metavar="SPEC", help="As in jpeg:75, or jpeg for every quality. Omit for pairs.")
     ] = None,
     arch: Annotated[
         str | None, typer.Option(metavar="tiny|fast|best|RR|...", help="The network; by default --init's, or fast.")

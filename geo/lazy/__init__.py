@@ -1,1 +1,1 @@
-"""Lazy arrays: `geo.open` and the `.oto` accessor, on xarray and dask."""
+"""Lazy arrays: `geo.open`, the `.oto` accessor and the driver for odc-stac, on xarray and dask."""

@@ -1,1 +1,1 @@
-"""Writing results: one module for each format."""
+"""Writing results: a Zarr store, or one file by way of `encoders`."""
