@@ -56,7 +56,7 @@ class Jpeg2000(Encoder):
         trial = super().choose(windows)
         if "QUALITY" in self.options or (0 < trial.lost <= quality.WORTH_CODING and trial.worst <= 1):
             return trial
-        return quality.choose(windows, [[LOSSLESS]], self.round_trip, 0)
+        return quality.choose(windows, [[LOSSLESS]], self.round_trip)
 
     def is_lossless(self, setting: Setting) -> bool:
         return LOSSLESS.items() <= ((setting or LOSSLESS) | self.options).items()
