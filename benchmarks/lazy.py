@@ -48,7 +48,7 @@ def lazy(data: Path, work: Path, _: float) -> None:
     path = mosaic(data, work, 100)
     array = timed("100 Gpx ready, imports included", lambda: geo.open(path).oto.restore())
     print(f"  {array.shape}, {array.data.npartitions:,} chunks")
-    timed("First window, which starts TensorFlow", array[:, :1000, :1000].compute)
+    timed("First window, which starts the engine", array[:, :1000, :1000].compute)
     for corner in (100_000, 50 * SIDE - 500):
         window = np.s_[:, corner : corner + 1000, corner : corner + 1000]
         timed(f"1000 px window at {corner:,}", lambda window=window: array[window].compute())

@@ -86,7 +86,7 @@ def preview(
     """Restores some windows of a source of any size, and estimates the gain, the time and the result's size.
 
     Args:
-        source: A path or URL that GDAL can read, a folder of rasters, or a list of them, which is a mosaic.
+        source: A path or URL that GDAL can read. A folder is taken as separate files, and a list as a mosaic.
         page: An .html file to write, which shows some of the windows before and after.
         model: The model whose gain is estimated, as for `restore`.
         codec: How the source was compressed, if detection should be overridden.

@@ -36,7 +36,7 @@ def view(
 
     Args:
         source: A path or URL that GDAL can read. A list, a folder, STAC items or a table of paths is a mosaic.
-        model: "fast", "best", a .keras file, a Keras model, or the grpc:// address of a served one.
+        model: "tiny", "fast", "best", a .keras file, a Keras model, or the grpc:// address of a served one.
         codec: How the source was compressed, if detection should be overridden.
         crs: A CRS to warp to after restoring, as in `geo.restore`.
         resolution: The size of a pixel, as in `geo.restore`.

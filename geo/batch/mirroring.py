@@ -18,7 +18,7 @@ _PICTURES_AT_ONCE = 10_000
 
 
 def mirror_all(sources: Sequence[object], destination: PathLike, options: Options) -> Results:
-    """A lone folder's contents go into `folder`. Of several sources, each goes there under its own name."""
+    """A lone folder's contents go into `destination`. Of several sources, each goes there under its own name."""
     files.check_options(options)
     paths, folder = [files.local(source) for source in sources], check_local(destination)
     names = [Path(os.path.abspath(path)).name for path in paths]  # noqa: PTH100 - a link keeps its name

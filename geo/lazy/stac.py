@@ -29,7 +29,7 @@ class StacDriver:
     """For `odc.stac.load(items, driver=geo.StacDriver())`. Assets are restored wherever dask reads them.
 
     Args:
-        model: "fast", "best", a .keras file, a Keras model, or the grpc:// address of a served one.
+        model: "tiny", "fast", "best", a .keras file, a Keras model, or the grpc:// address of a served one.
         codec: How every asset was compressed, if detection should be overridden.
     """
 
