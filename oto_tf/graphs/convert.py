@@ -12,7 +12,8 @@ import keras
 import numpy as np
 import onnx
 import tensorflow as tf
-import tf2onnx
+import tf2onnx.convert
+import tf2onnx.optimizer
 from onnx import TensorProto, helper, numpy_helper
 
 from ..blocks.base import Tensor
