@@ -25,7 +25,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "jpeg2000-tiny": _SMALL | {"downstream_weight": 0.25, "rate": 0.0015, "reuse": 96},
     "jpeg2000-fast": _SMALL | {"downstream_weight": 0.25, "reuse": 64},
     "jpeg2000-best": _LARGE | {"downstream_weight": 0.25, "reuse": 24},
-    "spiht-fast": {"downstream": None, "steps": 1200, "batch": 8, "rate": 0.00008, "reuse": 4},
+    "spiht-fast": {"downstream": None, "batch": 64, "rate": 0.0005, "reuse": 128},
 }
 
 

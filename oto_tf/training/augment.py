@@ -10,7 +10,7 @@ from .synthetic import HARD_CASES, log_uniform, shapes
 
 _FILTERS = (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS)
 _SHRUNK, _SHARPENED, _SHAPES = 0.30, 0.13, 0.08
-_HARD = 0.08
+_HARD = 0.12
 _BLURRED, _SATURATED, _NOISY, _COLLARED, _JITTERED = 0.04, 0.30, 0.08, 0.04, 0.5
 
 
@@ -57,7 +57,7 @@ def _retextured(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     if choice < _SHAPES:
         return shapes(pixels, rng)
     if choice < _SHAPES + _SHARPENED:
-        change: ImageFilter.Filter = ImageFilter.UnsharpMask(rng.uniform(0.6, 1.5), int(rng.integers(40, 160)), 0)
+        change: ImageFilter.Filter = ImageFilter.UnsharpMask(rng.uniform(0.6, 1.5), int(rng.integers(40, 250)), 0)
     elif choice < _SHAPES + _SHARPENED + _BLURRED:
         change = ImageFilter.GaussianBlur(rng.uniform(0.5, 2))
     else:

@@ -14,6 +14,8 @@ from .examples.base import FIXED_POINT
 from .jpeg_simulation import simulate_jpeg
 
 _DECIBELS = 10 / math.log(10)
+_HARM_WEIGHT = 3.0
+_PATTERN_WEIGHT, _PATTERN_PERIOD = 30.0, 4
 
 
 class Objective(keras.Model):
@@ -23,7 +25,7 @@ class Objective(keras.Model):
 
     Args:
         restorer: The model that learns.
-        logarithmic: Whether the loss is `log(MSE + floor)`, under which a decibel counts the same at every quality.
+        logarithmic: Whether the loss is `pixel_loss`, under which a decibel counts the same at every quality.
             Otherwise it is half the summed squared error of pixels from 0 to 1, as in the paper's day.
         features: The downstream network, if there is one.
         feature_weight: The weight of its loss.
@@ -39,21 +41,37 @@ class Objective(keras.Model):
         restorer, clean, pixels = self.restorer, _levels(batch["clean"]), degraded(batch)
         network = Simulation(restorer.network, restorer.int8_steps) if restorer.int8_steps else restorer.network
         restored = restorer.run_with(network, {**batch, "pixels": pixels}, training)
-        error = self._error(clean, restored)
+        errors, before = (restored - clean) / self.level, _mean_square((pixels - clean) / self.level)
         if not training:
             # Rounding's own error keeps a patch that was stored exactly from counting without bound.
-            gain = _DECIBELS * ops.log((self._error(clean, pixels) + 1 / 12) / (error + 1 / 12))
+            gain = _DECIBELS * ops.log((before + 1 / 12) / (_mean_square(errors) + 1 / 12))
             closer = self._feature_loss(clean, pixels) - self._feature_loss(clean, restored)
             return ops.stack([gain, gain + _DECIBELS * closer], axis=1)
+        if not self.logarithmic:
+            return _mean_square(errors) * (clean.shape[1] / 255) ** 2 / 2 + self._feature_loss(clean, restored)
         floor = 0.3 if "pixels" in batch else 0.3 + 0.05 * ops.exp(ops.mean(ops.log(batch["tables"][:, 0]), axis=1))
-        loss = ops.log(error + floor) if self.logarithmic else error * (clean.shape[1] / 255) ** 2 / 2
-        return loss + self._feature_loss(clean, restored)
+        return pixel_loss(errors, before, floor) + self._feature_loss(clean, restored)
 
     def _feature_loss(self, clean: Tensor, pixels: Tensor) -> Tensor:
         return 0.0 if self.features is None else self.feature_weight * feature_loss(self.features, clean, pixels)
 
-    def _error(self, clean: Tensor, pixels: Tensor) -> Tensor:
-        return ops.mean(ops.square(pixels - clean), axis=(1, 2, 3)) / self.level**2
+
+def pixel_loss(errors: Tensor, before: Tensor, floor: Tensor) -> Tensor:
+    """For each patch `log(MSE + floor)`, plus penalties for a regular pattern and for an MSE above that `before`."""
+    after = _mean_square(errors) + floor
+    harm = ops.relu(ops.log(after / (before + floor)))
+    return ops.log(after + _PATTERN_WEIGHT * pattern_power(errors)) + _HARM_WEIGHT * harm
+
+
+def pattern_power(errors: Tensor) -> Tensor:
+    """For each patch, the mean square of what repeats in step with the network's cells.
+
+    The eye finds such a pattern on flat ground long before it adds much to the MSE.
+    """
+    _, side, _, bands = errors.shape
+    period = math.gcd(side, _PATTERN_PERIOD)
+    cells = ops.reshape(errors, (-1, side // period, period, side // period, period, bands))
+    return ops.mean(ops.var(ops.mean(cells, axis=(1, 3)), axis=(1, 2)), axis=1)
 
 
 def degraded(batch: Mapping[str, Tensor]) -> Tensor:
@@ -61,6 +79,10 @@ def degraded(batch: Mapping[str, Tensor]) -> Tensor:
     if "pixels" in batch:
         return _levels(batch["pixels"])
     return simulate_jpeg(_levels(batch["clean"]), batch["tables"], batch["mode"], batch["dct_resampling"])
+
+
+def _mean_square(errors: Tensor) -> Tensor:
+    return ops.mean(ops.square(errors), axis=(1, 2, 3))
 
 
 def _levels(pixels: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ Each takes a square 8-bit (side, side, bands) window, and returns one of the sam
 """
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFilter
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
@@ -34,7 +34,7 @@ def shapes(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def row_crops(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Fine regular rows, or an orchard's lattice, over the scene."""
-    wave = np.mean([np.sin(2 * np.pi * phase) for phase in _phases(len(pixels), rng, 2, 9)], axis=0)
+    wave = np.mean([np.sin(2 * np.pi * phase) for phase in _phases(len(pixels), rng, 2, 12)], axis=0)
     if rng.random() < 0.4:
         wave = np.tanh(3 * wave)
     tint = log_uniform(rng, 4, 60) * (1 + rng.normal(0, 0.25, pixels.shape[2]))
@@ -76,9 +76,43 @@ def unlike_bands(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     side, bands = pixels.shape[1:]
     if rng.random() < 0.5:
         return np.dstack([np.rot90(pixels[..., band], band) for band in range(bands)])
-    relief = Image.fromarray(rng.random((rng.integers(3, 12),) * 2, "float32"))
-    heights = np.asarray(relief.resize((side, side), Image.Resampling.BICUBIC)) * log_uniform(rng, 200, 20_000)
+    heights = _relief(side, rng) * log_uniform(rng, 200, 400_000)
     return (heights[..., None] + 100_000) // 256 ** np.arange(bands)[::-1] % 256
+
+
+def pansharpened(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """All detail is in one band that the others share, and the colour is smooth or absent."""
+    pan, blur = pixels.mean(axis=2, keepdims=True), ImageFilter.GaussianBlur(rng.uniform(1.5, 5))
+    smooth = np.dstack([np.asarray(Image.fromarray(plane).filter(blur)) for plane in pixels.transpose(2, 0, 1)])
+    brightness = smooth.mean(axis=2, keepdims=True)
+    detail = (pan - brightness) * rng.uniform(1, 1.4)
+    return ((smooth if rng.random() < 0.7 else brightness) + detail).clip(0, 255)
+
+
+def faded(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Little contrast above the sensor's noise: haze, dark water or snow."""
+    level = rng.choice((rng.uniform(40, 215), rng.uniform(2, 25), rng.uniform(232, 253)), p=(0.6, 0.25, 0.15))
+    scene = (pixels - pixels.mean(axis=(0, 1))) * log_uniform(rng, 0.03, 0.5)
+    noise = rng.uniform(0, 2) * rng.standard_normal(pixels.shape, "float32")
+    return (level + rng.normal(0, 6, pixels.shape[2]) + scene + noise).clip(0, 255)
+
+
+def coloured_relief(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Heights or an index, drawn through a ramp of colours, or in classes."""
+    side, bands = pixels.shape[1:]
+    colours = rng.uniform(0, 255, (bands, rng.integers(2, 8)))
+    places = _relief(side, rng) * (colours.shape[1] - 1)
+    places = places.round() if rng.random() < 0.3 else places
+    return np.dstack([np.interp(places, np.arange(len(band)), band) for band in colours])
+
+
+def _relief(side: int, rng: np.random.Generator) -> np.ndarray:
+    """Terrain from 0 to 1, smooth or rough."""
+    smoothness, heights = rng.uniform(0.8, 2.5), np.zeros((side, side))
+    for knots in (3, 9, 27, 81):
+        octave = Image.fromarray(rng.random((knots, knots), "float32")).resize((side, side), Image.Resampling.BICUBIC)
+        heights += np.asarray(octave) / knots**smoothness
+    return (heights - heights.min()) / np.ptp(heights)
 
 
 def _phases(side: int, rng: np.random.Generator, shortest: int, longest: int) -> list[np.ndarray]:
@@ -90,4 +124,4 @@ def _phases(side: int, rng: np.random.Generator, shortest: int, longest: int) ->
     return [(rows * np.sin(each) + columns * np.cos(each)) / period + rng.random() for each in turns]
 
 
-HARD_CASES = (row_crops, row_crops, line_work, line_work, scan_gaps, enlarged, unlike_bands)
+HARD_CASES = 2 * (row_crops, line_work, faded, pansharpened) + (scan_gaps, enlarged, unlike_bands, coloured_relief)
