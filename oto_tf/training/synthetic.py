@@ -86,7 +86,7 @@ def pansharpened(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     smooth = np.dstack([np.asarray(Image.fromarray(plane).filter(blur)) for plane in pixels.transpose(2, 0, 1)])
     brightness = smooth.mean(axis=2, keepdims=True)
     detail = (pan - brightness) * rng.uniform(1, 1.4)
-    return ((smooth if rng.random() < 0.7 else brightness) + detail).clip(0, 255)
+    return (np.where(rng.random() < 0.7, smooth, brightness) + detail).clip(0, 255)
 
 
 def faded(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
