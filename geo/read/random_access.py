@@ -13,7 +13,6 @@ from oto_tf.geometry import Box
 
 from .raster import Block, Raster
 
-_TOP_DOWN_DRIVERS = ("JPEG", "PNG")
 # Anything smaller stays in GDAL's block cache.
 _SMALLEST_BYTES = 32 * 2**20
 _ROWS = 256
@@ -22,7 +21,7 @@ _OPENING = process_lock()
 
 def with_random_access(raster: Raster) -> Raster:
     """The raster, such that reading it takes linear time whatever the order of the boxes."""
-    if raster.driver not in _TOP_DOWN_DRIVERS or raster.extent.area * raster.pixel_bytes < _SMALLEST_BYTES:
+    if not raster.is_stream or raster.extent.area * raster.pixel_bytes < _SMALLEST_BYTES:
         return raster
     return _RandomAccessRaster(**vars(raster))
 

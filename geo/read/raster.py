@@ -143,6 +143,11 @@ class Raster:
         return self.has_mask or has_nodata or bool(self.alpha_bands) or self.dtype.kind == "f"
 
     @property
+    def is_stream(self) -> bool:
+        """Whether it can only be decoded from its start."""
+        return self.driver in ("JPEG", "PNG")
+
+    @property
     def sequential(self) -> bool:
         """Whether it is decoded in whole rows, so that reading must go from the top down."""
         return self.block_shape[1] >= self.shape[1]

@@ -10,9 +10,6 @@ from ..detect.decision import FileDecision
 from ..detect.jpeg_leftovers import check_no_leftovers
 from ..read.raster import Block, Raster
 
-STREAMS = ("JPEG", "PNG")
-"""The formats that can only be decoded from their start."""
-
 
 def restore_file(raster: Raster, decision: FileDecision, box: Box) -> tuple[Block, Block]:
     """A box of one file, as stored and as restored."""

@@ -16,7 +16,7 @@ from ..read.access import settings
 from ..read.mosaics.regions import Region
 from ..read.raster import Block, Raster
 from ..read.sources.listing import Sources
-from .blocks import STREAMS, check_end
+from .blocks import check_end
 from .footprint import Footprint
 from .source import RestoredSource
 
@@ -50,7 +50,7 @@ class Job:
 
     def decode_ahead(self, chunk: Box) -> None:
         """Gets a stream's next row of chunks into GDAL's cache. One thread decodes it, and all would wait for that."""
-        if self.raster.driver in STREAMS and chunk.left == self.footprint.box.left:
+        if self.raster.is_stream and chunk.left == self.footprint.box.left:
             top = max(chunk.top - max(map(reach, self.models), default=0), 0)
             for rows in Box(top, 0, chunk.bottom, 1).tiles(_ROWS_AT_ONCE, 1):
                 self.raster.read(rows)

@@ -18,7 +18,7 @@ from ..read.mosaics.regions import Region
 from ..read.raster import Raster
 from ..read.sources.folders import find_rasters
 from ..read.sources.listing import Sources
-from .blocks import STREAMS, restore_file
+from .blocks import restore_file
 from .source import RestoredSource
 
 SIDE = 256
@@ -93,7 +93,7 @@ def _sample(source: RestoredSource, count: int) -> Sample:
 def _places(raster: Raster, regions: list[Region]) -> Iterator[tuple[Region, Box]]:
     """The regions' tiles in a fixed random order. A narrow last row or column joins its neighbour."""
     boxes = [region.box for region in regions]
-    if raster.driver in STREAMS:
+    if raster.is_stream:
         boxes = [box & Box(0, 0, max(_STREAMED_PIXELS // box.right, SIDE), box.right) for box in boxes]
     grids = np.maximum((np.array([box.shape for box in boxes], "int64").reshape(-1, 2) + SIDE // 2) // SIDE, 1)
     starts = np.concatenate([[0], grids.prod(axis=1).cumsum()])
