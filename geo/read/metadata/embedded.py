@@ -13,13 +13,13 @@ from PIL import Image
 from ..access import is_virtual, open_bytes, stored_file
 from ..prj import has_unusable_prj
 from ..raster import Raster
-from .tiff_directory import ASCII, BYTE, SHORT, Directory, Field, Tiff
+from .tiff_directory import ASCII, BYTE, MP_ENTRIES, SHORT, Directory, Field, Tiff
 
 # These tags say how the pixels are stored, point into the file, or reach the result through GDAL.
 _STORAGE = {*range(254, 267), 273, *range(277, 282), 284, *range(288, 294), 297, 301, *range(317, 348), 351}
 _STORAGE |= {*range(400, 436), *range(512, 533), 559, *range(32995, 32999), 50674, 50740, 50908}
 _THROUGH_GDAL = {700, 33550, 33920, 33922, 34264, 34675, 34735, 34736, 34737, 42112, 42113, 50844}
-_PHOTOSHOP, _PHOTOSHOP_LAYERS, _MP_ENTRIES = 34377, 37724, 0xB002
+_PHOTOSHOP, _PHOTOSHOP_LAYERS = 34377, 37724
 _NOT_COPIED = _STORAGE | _THROUGH_GDAL | {_PHOTOSHOP_LAYERS}
 # libtiff reports an error for any other orientation or unit of resolution, though cameras write them.
 _HIGHEST = {274: 8, 296: 3}
@@ -121,7 +121,7 @@ def _from_jpeg(found: Embedded, file: BinaryIO, _: int) -> None:
 def _count_pictures(index: bytes) -> int:
     """The pictures in a multi-picture JPEG, without previews."""
     tiff = Tiff(io.BytesIO(index))
-    entries = tiff.directory(tiff.first, lambda _: True)[0].get(_MP_ENTRIES)
+    entries = tiff.directory(tiff.first, lambda _: True)[0].get(MP_ENTRIES)
     data = entries.data if isinstance(entries, Field) and entries.data else b""
     kinds = struct.iter_unpack(f"{'<' if index.startswith(b'II') else '>'}I12x", data)
     return sum(kind >> 16 & 0xFF != _MP_PREVIEW for (kind,) in kinds)

@@ -14,6 +14,8 @@ _TYPES |= {10: (4, 2), 11: (4, 1), 12: (8, 1), 16: (8, 1), 17: (8, 1), 129: (1, 
 # The EXIF and GPS directories hang from the main one, and the interoperability directory from EXIF's.
 EXIF, _GPS, _INTEROPERABILITY = 34665, 34853, 40965
 _CHILDREN = {None: (EXIF, _GPS), EXIF: (_INTEROPERABILITY,)}
+MP_ENTRIES = 0xB002
+"""In the index of a multi-picture JPEG, the tag that lists the pictures."""
 _MAX_ENTRIES, _MAX_BYTES = 4096, 2**24
 
 

@@ -6,9 +6,9 @@ import struct
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...read.metadata.tiff_directory import EXIF, Field, Tiff
+from ...read.metadata.tiff_directory import EXIF, MP_ENTRIES, Field, Tiff
 
-_MP_ENTRIES, _MAKER_NOTE = 0xB002, 0x927C
+_MAKER_NOTE = 0x927C
 # In a directory's entry, the type and the count that precede an offset: one LONG, or any number of UNDEFINED bytes.
 _BEFORE_AN_OFFSET = {
     "<I": re.compile(rb"(?<=\x04\x00\x01\x00\x00\x00|\x07\x00....)(?=....)", re.DOTALL),
@@ -20,7 +20,7 @@ def move_pictures(index: bytearray, growth: int, shift: int) -> None:
     """Mends a multi-picture index (CIPA DC-007) whose first picture has grown, so that the others lie further off."""
     with suppress(ValueError, struct.error):  # A damaged one stays as it is.
         tiff = Tiff(io.BytesIO(index))
-        entries = tiff.directory(tiff.first, lambda _: False)[0].get(_MP_ENTRIES)
+        entries = tiff.directory(tiff.first, lambda _: False)[0].get(MP_ENTRIES)
         layout = "<II" if index.startswith(b"II") else ">II"
         for at in range(entries.offset, entries.offset + entries.length, 16) if isinstance(entries, Field) else ():
             size, offset = struct.unpack_from(layout, index, at + 4)
