@@ -5,12 +5,14 @@ import re
 import struct
 from typing import BinaryIO
 
+from ..read.signatures import JPEG_START
+
 SIGNATURES = (b"NITF02.10", b"NSIF01.00", b"NITF02.00")
 _HEADER_LENGTH_AT = 354
 # In version 2.0, this downgrading code adds a field before the lengths.
 _DOWNGRADE_AT, _BY_EVENT, _EVENT_LENGTH = 280, b"999998", 40
 _STREAM_STARTS = (b"\xff", b"\x00\x00\x00\x0cjP")
-_JPEG_START, _ABSENT, _PIECE = b"\xff\xd8\xff", 0xFFFFFFFF, 2**20
+_ABSENT, _PIECE = 0xFFFFFFFF, 2**20
 
 
 def image_number(name: str) -> int:
@@ -31,7 +33,7 @@ def image_span(file: BinaryIO, image: int) -> tuple[int, int]:
 def first_stream(file: BinaryIO, image: int) -> int:
     """Where an image's first JPEG stream starts. Fill bytes may come before it."""
     file.seek(start := image_span(file, image)[0])
-    return start + max(file.read(_PIECE).find(_JPEG_START), 0)
+    return start + max(file.read(_PIECE).find(JPEG_START), 0)
 
 
 def block_streams(file: BinaryIO, image: int, count: int) -> list[int | None]:
@@ -45,8 +47,8 @@ def block_streams(file: BinaryIO, image: int, count: int) -> list[int | None]:
     found: list[int | None] = []
     for at in range(start, stop, _PIECE):
         file.seek(at)
-        piece = file.read(min(_PIECE + len(_JPEG_START) - 1, stop - at))
-        found += [at + match.start() for match in re.finditer(_JPEG_START, piece)]
+        piece = file.read(min(_PIECE + len(JPEG_START) - 1, stop - at))
+        found += [at + match.start() for match in re.finditer(JPEG_START, piece)]
     return (found + [None] * count)[:count]
 
 

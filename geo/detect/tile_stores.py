@@ -23,6 +23,7 @@ from ..read.access import is_remote, is_virtual, likely_faults, open_bytes, stor
 from ..read.failures import faults_raised
 from ..read.hooks.datasets import virtual_database
 from ..read.hooks.reports import GDAL_ERRORS
+from ..read.signatures import PNG_START
 from . import jpeg_header, nitf
 from .jpeg_header import JpegHeader, JpegHeaderError
 
@@ -202,7 +203,7 @@ class Mrf(TileStore):
                 index.seek(16 * ((row * across + column) * planes + plane))
                 offset, size = (int.from_bytes(index.read(8)) for _ in range(2))
                 file.seek(offset)
-                if size and file.read(4) != b"\x89PNG":
+                if size and file.read(4) != PNG_START:
                     file.seek(offset)
                     yield (row, column), file
 

@@ -19,6 +19,7 @@ from PIL import Image
 from oto_tf.geometry import Box, Point
 
 from ..errors import DestinationError, SourceError
+from ..read.signatures import JPEG_START
 from ..run import journal
 from ..run.fingerprint import SOURCE_TAG, file_version
 from ..run.progress import ProgressBar
@@ -27,7 +28,7 @@ from ..write import destination
 from ..write.running import Options, Report
 from . import hashes
 from .replacing import holds_other, is_finished
-from .tiles import JPEG_START, UNREADABLE, Tile, TileRestorer, digest, note_on, tags_in, tiles_a_chunk
+from .tiles import UNREADABLE, Tile, TileRestorer, digest, note_on, tags_in, tiles_a_chunk
 
 SUFFIXES = (".mbtiles", ".gpkg")
 LOGS = ("-wal", "-shm", "-journal")

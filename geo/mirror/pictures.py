@@ -13,6 +13,7 @@ from ..read import handles
 from ..read.access import gdal_name, open_raster, settings
 from ..read.metadata.embedded import BESIDE_THE_FILE, embedded_in
 from ..read.raster import Raster
+from ..read.signatures import JP2_START, JPEG_START, PNG_START, TIFF_STARTS
 from ..run.summary import Outcome
 from ..write.destination import copy
 from ..write.encoders.cog_driver import needs_sidecar
@@ -23,12 +24,7 @@ from ..write.output import named_by
 from ..write.running import Options, Report, write_raster
 from .replacing import holds_other, is_finished
 
-_SIGNATURES = {
-    "jpg": (b"\xff\xd8\xff",),
-    "png": (b"\x89PNG",),
-    "tif": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
-    "jp2": (b"\0\0\0\x0cjP",),
-}
+_SIGNATURES = {"jpg": (JPEG_START,), "png": (PNG_START,), "tif": TIFF_STARTS, "jp2": (JP2_START,)}
 
 
 def format_in(file: Path) -> str | None:

@@ -20,6 +20,7 @@ from oto_tf.inference.restoration import reach
 
 from ..detect import jpeg_header, mark
 from ..detect.headers import detect_stream
+from ..read.signatures import JPEG_START
 from ..run.fingerprint import SETTINGS_TAG, SOURCE_TAG, settings_digest
 from ..run.scheduling import run_chunks
 from ..run.summary import Group, Outcome, engines_of
@@ -29,7 +30,6 @@ from ..write.encoders.base import given_quality
 from ..write.running import Options
 from .arrangement import Arrangement, arrangement_of
 
-JPEG_START = b"\xff\xd8\xff"
 UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 _NO_BETTER = "the given quality loses the gain"
 _CHUNK_SIDE, _PROBED_CHUNKS = 1024, 16

@@ -16,6 +16,7 @@ from ..mosaics.finding import listed_in
 from ..mosaics.regions import Region
 from ..mosaics.tile_index import index_of
 from ..raster import Raster, stamp_of
+from ..signatures import J2K_START, JP2_START, JPEG_START, PNG_START, TIFF_STARTS
 from ..silent_formats import MOSAIC_DRIVERS
 from ..wrapper_xml import names_in, xml_of
 
@@ -23,7 +24,7 @@ from ..wrapper_xml import names_in, xml_of
 # ruff: noqa: PTH100, PTH113, PTH118, PTH120, PTH122
 
 # TIFF, JPEG, PNG and JPEG 2000 refer to no other file. They are not opened, since a mosaic may have a million.
-_PICTURE_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"\xff\xd8\xff", b"\x89PNG", b"\0\0\0\x0cjP", b"\xff\x4f")
+_PICTURE_STARTS = (*TIFF_STARTS, JPEG_START, PNG_START, JP2_START, J2K_START)
 _AFTER_NAME = (".aux.xml", ".aux", ".msk", ".ovr")
 _AFTER_STEM = (".aux", ".imd", ".prj", ".rpb", ".rrd", ".tab", ".wld", "_rpc.txt")
 _MRF_PARTS = (".idx", ".pjg", ".ppg", ".pjp", ".ptf", ".pzp", ".pzs", ".til", ".lrc", ".pq3")
