@@ -9,10 +9,9 @@ from xml.sax.saxutils import escape
 import numpy as np
 import rasterio
 import rasterio.shutil
-from PIL import Image
 from rasterio.transform import from_origin
+from sheets import TILE, sheet
 
-TILE = 256
 YCBCR = {"compress": "jpeg", "photometric": "ycbcr", "jpeg_quality": 75}
 _CRS, _NORTH, _WEST, _METRES = "EPSG:32611", 4_100_000, 400_000, 0.6
 
@@ -20,8 +19,7 @@ _CRS, _NORTH, _WEST, _METRES = "EPSG:32611", 4_100_000, 400_000, 0.6
 @cache
 def tiles(data: Path) -> np.ndarray:
     """The NAIP tiles in the sheets of `data`/train."""
-    sheets = sorted((data / "train").glob("naip_*.webp"))
-    return np.concatenate([np.asarray(Image.open(sheet)).reshape(-1, TILE, TILE, 3) for sheet in sheets])
+    return np.concatenate([sheet(path) for path in sorted((data / "train").glob("naip_*.webp"))])
 
 
 def mosaic(data: Path, path: Path, side: int, bands: int = 3, dtype: str = "uint8", **profile: Any) -> Path:
