@@ -1,7 +1,6 @@
 """A GeoTIFF whose tiles are computed when their bytes are asked for. It is uncompressed, so every offset is known."""
 
 import io
-import os
 import struct
 import threading
 import uuid
@@ -15,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from oto_tf.backend import after_fork
 from oto_tf.geometry import Box, round_up
 
 from ..read.metadata.tiff_directory import LONG, LONG8, SHORT, Field, Tiff
@@ -76,8 +76,7 @@ class _Cache:
 
 
 _cache = _Cache()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_cache.clear)
+after_fork(_cache.clear)
 
 
 @dataclass(eq=False)
