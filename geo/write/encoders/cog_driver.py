@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement
 
+import numpy as np
 import rasterio.shutil
 from rasterio.enums import ColorInterp
 from rasterio.io import DatasetReader
@@ -20,7 +21,7 @@ AS_RGB = {"PHOTOMETRIC": "RGB"}
 _TAKE_A_PREDICTOR = ("ZSTD", "DEFLATE", "LZW")
 _ONLY_8_BITS = ("JPEG", "WEBP")
 _DOMAINS_ALWAYS_COPIED = ("", "RPC", "IMD", "IMAGERY", "COLOR_PROFILE", "xml:XMP")
-_SMALL_TILE = 256
+_SMALL_TILE, _ZSTD_LEVEL = 256, "1"
 
 
 def creation_options(raster: Raster, wanted: Mapping[str, object], layout: Element) -> dict[str, str]:
@@ -37,13 +38,18 @@ def creation_options(raster: Raster, wanted: Mapping[str, object], layout: Eleme
     if "RESAMPLING" not in given:
         options["OVERVIEW_RESAMPLING"] = "NEAREST" if palette else "AVERAGE"
     if compress == "ZSTD":
-        options["LEVEL"] = "1"
+        options["LEVEL"] = _ZSTD_LEVEL
     if compress in _TAKE_A_PREDICTOR and not palette and raster.dtype.kind != "c":
         options["PREDICTOR"] = "YES"
     options |= given
     if given:
         gdal_copy.try_options("COG", options, layout)
     return options
+
+
+def gtiff_defaults(dtype: np.dtype) -> dict[str, object]:
+    """The default compression as options of the GTiff driver, which takes no PREDICTOR=YES."""
+    return {"compress": "zstd", "zstd_level": _ZSTD_LEVEL, "predictor": {"f": 3, "c": 1}.get(dtype.kind, 2)}
 
 
 def write(root: Element, target: Path, options: Mapping[str, str]) -> None:
@@ -71,7 +77,7 @@ def _copy_as_rgb(source: DatasetReader, target: Path, options: Mapping[str, str]
     """The COG driver cannot, but the GTiff driver copies a lossless COG in the same layout."""
     lossless = target.with_name(f"lossless-{target.name}")
     first = {key: value for key, value in options.items() if key not in (*AS_RGB, "QUALITY", "OVERVIEW_QUALITY")}
-    rasterio.shutil.copy(source, lossless, driver="COG", **first | {"COMPRESS": "ZSTD", "LEVEL": "1"})
+    rasterio.shutil.copy(source, lossless, driver="COG", **first | {"COMPRESS": "ZSTD", "LEVEL": _ZSTD_LEVEL})
     shared = ("COMPRESS", "PHOTOMETRIC", "BIGTIFF", "NUM_THREADS", "SPARSE_OK", "COPY_SRC_MDD")
     second = {key: options[key] for key in shared if key in options} | {"JPEG_QUALITY": options["QUALITY"]}
     with open_raster(lossless) as cog:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from oto_tf.geometry import round_up
+
 from ...detect.mark import CODING_TAG
 from ...read.raster import Raster
 from .. import metadata
@@ -35,14 +37,14 @@ class GeoTiff(Encoder):
         return [*layout.not_kept, *cog_driver.not_kept(layout.vrt)]
 
     def round_trip(self, pixels: np.ndarray, setting: Setting) -> tuple[np.ndarray, int]:
-        options: dict[str, object] = {"compress": self._compress, "blockysize": -(-len(pixels) // 16) * 16}
+        options: dict[str, object] = {"compress": self._compress, "blockysize": round_up(len(pixels), 16)}
         if self._compress == "JPEG":
             options["jpeg_quality"] = setting["QUALITY"]
             options["photometric"] = "ycbcr" if self._mode(setting) == "420" else "minisblack"
         elif self._compress == "WEBP":
             options |= {"webp_lossless": True} if self.is_lossless(setting) else {"webp_level": setting["QUALITY"]}
         else:
-            options |= {"compress": "zstd", "zstd_level": 1, "predictor": {"f": 3, "c": 1}.get(pixels.dtype.kind, 2)}
+            options |= cog_driver.gtiff_defaults(pixels.dtype)
         return gdal_round_trip(pixels, "GTiff", options)
 
     def is_lossless(self, setting: Setting) -> bool:
