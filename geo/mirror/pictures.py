@@ -11,7 +11,7 @@ from oto_tf.inference.models import resolve
 from ..detect.headers import Detection, detect
 from ..read import handles
 from ..read.access import gdal_name, open_raster, settings
-from ..read.metadata.embedded import BESIDE_THE_FILE, embedded_in
+from ..read.metadata.embedded import embedded_in
 from ..read.raster import Raster
 from ..read.signatures import JP2_START, JPEG_START, PNG_START, TIFF_STARTS
 from ..run.summary import Outcome
@@ -70,7 +70,7 @@ def _why_copied(raster: Raster, found: Detection, format: str, options: Options)
         with settings(GDAL_PAM_ENABLED="NO"), open_raster(raster.name) as alone:
             if needs_sidecar(*tag_domains(alone)):
                 return "it holds tags that a new TIFF could keep only in a sidecar"
-    lost = [noun for noun in embedded_in(raster).others if not noun.startswith(BESIDE_THE_FILE)]
+    lost = embedded_in(raster).others
     return f"it holds {lost[0]}" if lost else None
 
 

@@ -77,7 +77,7 @@ def note_on(raster: Raster, not_kept: Sequence[str] | None = None) -> str:
     """
     with raster.dataset() as dataset:
         images = dataset.subdatasets
-    missing = list(embedded_in(raster).others if not_kept is None else not_kept)
+    missing = list(embedded_in(raster).not_kept if not_kept is None else not_kept)
     if layers := vector_layers(raster):
         missing.append(f"the vector layer{'s' * (len(layers) > 1)} {_listed(layers, ' and ')}")
     sentences = [f"Not kept: {'; '.join(missing)}."] if missing else []

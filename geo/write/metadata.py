@@ -50,6 +50,7 @@ class Layout:
         vrt: What GDAL can express, as a VRT without sources.
         tiff_tags: What it cannot: EXIF, GPS and the other tags that describe a picture.
         not_kept: What the source holds and no format does, as nouns.
+        in_sidecars: The part of `not_kept` that lies in files beside the source.
         whole_file: The source, if it is a local file and all of it is written.
         mirrored: Whether the result takes its source's place in a copy of a folder, beside the same sidecars.
         filled: How many pixels the VRT's sources cover, once it has them.
@@ -58,6 +59,7 @@ class Layout:
     vrt: Element
     tiff_tags: Directory
     not_kept: list[str]
+    in_sidecars: list[str]
     whole_file: Path | None = None
     mirrored: bool = False
     filled: int = 0
@@ -86,7 +88,9 @@ def describe(job: Job, origin_tags: Mapping[str, str], mirrored: bool = False) -
     if job.footprint.box != job.raster.extent and isinstance(exif := embedded.tags.get(EXIF), dict):
         embedded.tags[EXIF] = {tag: value for tag, value in exif.items() if tag not in _EXIF_SIZE}
     whole_file = Path(job.raster.name) if job.raster.stamp and job.footprint.area is None else None
-    return Layout(_vrt_of(job, origin_tags), embedded.tags, embedded.others, whole_file, mirrored)
+    return Layout(
+        _vrt_of(job, origin_tags), embedded.tags, embedded.not_kept, embedded.in_sidecars, whole_file, mirrored
+    )
 
 
 def _vrt_of(job: Job, origin_tags: Mapping[str, str]) -> Element:

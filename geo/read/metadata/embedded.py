@@ -25,8 +25,6 @@ _NOT_COPIED = _STORAGE | _THROUGH_GDAL | {_PHOTOSHOP_LAYERS}
 _HIGHEST = {274: 8, 296: 3}
 _EXIF_START, _JP2_EXIF_START, _PHOTOSHOP_START = b"Exif\0\0", b"JpgTiffExif->JP2", b"Photoshop 3.0\0"
 _MP_PREVIEW = 1
-BESIDE_THE_FILE = ("the .prj", "the metadata in")
-"""How the nouns start for what lies in other files."""
 
 
 @dataclass
@@ -35,20 +33,26 @@ class Embedded:
 
     Attributes:
         tags: The TIFF tags that describe the picture, with the EXIF and GPS directories.
-        others: What no result can hold, as nouns.
+        others: What else is in the file, which no result can hold, as nouns.
+        in_sidecars: The same for the files beside it.
     """
 
     tags: Directory = field(default_factory=dict)
     others: list[str] = field(default_factory=list)
+    in_sidecars: list[str] = field(default_factory=list)
+
+    @property
+    def not_kept(self) -> list[str]:
+        return [*self.in_sidecars, *self.others]
 
 
 def embedded_in(raster: Raster) -> Embedded:
     found = Embedded()
     with raster.dataset() as dataset:
         if has_unusable_prj(dataset):
-            found.others.append("the .prj, which holds no WKT")
+            found.in_sidecars.append("the .prj, which holds no WKT")
         if raster.stamp:
-            found.others += _catalogue_records(raster.name)
+            found.in_sidecars += _catalogue_records(raster.name)
         if raster.driver not in _READERS:
             return found
         name = stored_file(dataset)

@@ -13,7 +13,6 @@ from oto_tf.geometry import round_up
 from ...detect import mark
 from ...detect.headers import detect
 from ...errors import DestinationError
-from ...read.metadata.embedded import BESIDE_THE_FILE
 from ...read.raster import Raster
 from ...run.fingerprint import SETTINGS_TAG, SOURCE_TAG
 from .. import gdal_copy
@@ -55,7 +54,7 @@ class Jpeg(Encoder):
             with self.raster.dataset() as dataset:
                 if dataset.tags(ns="IMAGE_STRUCTURE").get("SOURCE_COLOR_SPACE") not in ("CMYK", "YCbCrK"):
                     self._original = layout.whole_file
-                    return [noun for noun in layout.not_kept if noun.startswith(BESIDE_THE_FILE)]
+                    return list(layout.in_sidecars)
         too_long = [f"{name}, too long for a .jpg" for name, part in _parts(layout) if len(part) > _LONGEST_SEGMENT]
         return [*layout.not_kept, *too_long]
 
