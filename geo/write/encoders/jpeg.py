@@ -24,6 +24,7 @@ from .jpeg_stream import segment
 
 _LARGEST_SIDE, _STRIP_PIXELS = 65_500, 2**22
 _LONGEST_SEGMENT, _ICC_PIECE = 65_533, 65_000
+_APP1, _APP2 = 0xE1, 0xE2
 _JFIF = segment(0xE0, b"JFIF\0\1\1\0\0\1\0\1\0\0")
 
 
@@ -55,8 +56,8 @@ class Jpeg(Encoder):
                 if dataset.tags(ns="IMAGE_STRUCTURE").get("SOURCE_COLOR_SPACE") not in ("CMYK", "YCbCrK"):
                     self._original = layout.whole_file
                     return list(layout.in_sidecars)
-        too_long = [f"{name}, too long for a .jpg" for name, part in _parts(layout) if len(part) > _LONGEST_SEGMENT]
-        return [*layout.not_kept, *too_long]
+        too_long = [noun for noun, _, part in _parts(layout) if len(part) > _LONGEST_SEGMENT]
+        return [*layout.not_kept, *(f"{noun}, too long for a .jpg" for noun in too_long)]
 
     round_trip = staticmethod(jpeg_stream.round_trip)
 
@@ -76,8 +77,7 @@ class Jpeg(Encoder):
                 file = stack.enter_context(self._original.open("rb"))
                 around = stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
             else:
-                parts = [(name, part) for name, part in _parts(layout) if len(part) <= _LONGEST_SEGMENT]
-                segments = (segment(0xE2 if name == "the ICC profile" else 0xE1, part) for name, part in parts)
+                segments = [segment(code, part) for _, code, part in _parts(layout) if len(part) <= _LONGEST_SEGMENT]
                 around = b"".join([jpeg_stream.START, _JFIF, *segments, jpeg_stream.END])
             # A source that keeps its own coding is still worth restoring.
             coded, text = (self._coded(layout, setting), layout.mark) if setting else (None, self._unrestored(layout))
@@ -103,12 +103,13 @@ class Jpeg(Encoder):
                 yield from jpeg_stream.encode_strips(strips, height, setting)
 
 
-def _parts(layout: Layout) -> Iterator[tuple[str, bytes]]:
-    """The contents of the segments that describe a picture which was no .jpg, each with a noun."""
+def _parts(layout: Layout) -> Iterator[tuple[str, int, bytes]]:
+    """The noun, marker code and content of each segment that describes a picture which was no .jpg."""
     if layout.exif:
-        yield "the EXIF tags", b"Exif\0\0" + layout.exif
+        yield "the EXIF tags", _APP1, b"Exif\0\0" + layout.exif
     if layout.xmp:
-        yield "the XMP packet", b"http://ns.adobe.com/xap/1.0/\0" + layout.xmp
+        yield "the XMP packet", _APP1, b"http://ns.adobe.com/xap/1.0/\0" + layout.xmp
     starts = range(0, len(layout.icc), _ICC_PIECE)
     for number, start in enumerate(starts, 1):
-        yield "the ICC profile", b"ICC_PROFILE\0%c%c" % (number, len(starts)) + layout.icc[start : start + _ICC_PIECE]
+        header = b"ICC_PROFILE\0%c%c" % (number, len(starts))
+        yield "the ICC profile", _APP2, header + layout.icc[start : start + _ICC_PIECE]
