@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+from ..mirror.zoom_folders import ZoomReport
 from ..run.summary import Group, Outcome, counted
 from ..write.running import Report
 from .running import Result
@@ -26,7 +27,7 @@ class Tally:
         elif isinstance(result, str):
             self._counts[result] += 1
         else:
-            is_zoom_level = result.destination.suffix != ".zarr" and result.destination.is_dir()
+            is_zoom_level = isinstance(result, ZoomReport)
             if not is_zoom_level:
                 self._counts["restored" if result.restored else "unchanged"] += 1
             for each in result.outcomes:

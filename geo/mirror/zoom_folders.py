@@ -52,6 +52,10 @@ class ZoomFolder:
         return {place: file.read_bytes() for place, file in files.items() if self.holding(file) == (self, place)}
 
 
+class ZoomReport(Report):
+    """What was done to a level. Its outcomes count tiles, each of which is a file."""
+
+
 class ZoomRun:
     """Gathers the tiles of a level that need work, and then restores them into `target`."""
 
@@ -71,7 +75,7 @@ class ZoomRun:
         self._chunks[chunk] = self._chunks.get(chunk, 0) | bit
         return True
 
-    def run(self) -> Report | None:
+    def run(self) -> ZoomReport | None:
         """None if no tile needs work."""
         if not self._chunks:
             return None
@@ -100,7 +104,7 @@ class ZoomRun:
             self._restorer.run(self.level, sorted(self._chunks), self.options, store)
         outcomes = [Outcome(*group, count, count * area) for group, count in groups.most_common()]
         seconds, note = time.perf_counter() - started, note_on(outcomes, self.options)
-        return Report(str(self.level.folder), self.target, outcomes, pixels, 0, note, seconds, sorted(engines))
+        return ZoomReport(str(self.level.folder), self.target, outcomes, pixels, 0, note, seconds, sorted(engines))
 
     def _slot(self, place: Point) -> tuple[Box, int]:
         """A tile's chunk and its bit there. A level may have millions of tiles."""
