@@ -1,8 +1,9 @@
 """The harm matrix: the mean and worst gain of `oto restore`, in dB, for every kind of file and version of a scene.
 
-python benchmarks/harm_matrix.py DATA --every 7 > benchmarks/harm_matrix.csv    # DATA holds aerial/ and satellite/
+python benchmarks/harm_matrix.py DATA --every 7 > benchmarks/harm_matrix.csv
 python benchmarks/harm_matrix.py DATA --model best --every 9
 
+DATA holds test/aerial/ and test/satellite/.
 A JPEG 2000 level is GDAL's QUALITY or the bits a sample, and a SPIHT level is the ratio.
 It exits with status 1 if any image loses more than the tolerance.
 """
@@ -145,9 +146,9 @@ def read(path: Path) -> np.ndarray:
 
 
 def scenes(data: Path, every: int) -> Iterator[Scene]:
-    for path in find_rasters(data / "aerial")[::every]:
+    for path in find_rasters(data / "test/aerial")[::every]:
         yield Scene(path.stem, read(path).astype("float32"))
-    for path in find_rasters(data / "satellite"):
+    for path in find_rasters(data / "test/satellite"):
         pixels = read(path).astype("float32")
         top, left = ((length - SATELLITE_SIDE) // 2 for length in pixels.shape[:2])
         pixels = pixels[top : top + SATELLITE_SIDE, left : left + SATELLITE_SIDE]

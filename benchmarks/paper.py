@@ -1,6 +1,6 @@
 """Grey LIVE1 and Classic5 by the paper's protocol, as CSV. The feature maps' frequencies go to standard error.
 
-python benchmarks/paper.py DATA > benchmarks/paper.csv    # DATA holds live1/ and classic5/
+python benchmarks/paper.py DATA > benchmarks/paper.csv    # DATA holds test/live1/ and test/classic5/
 """
 
 import argparse
@@ -25,16 +25,16 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--models", nargs="+", default=["jpeg-fast", "jpeg-best"], help="Names or .keras files.")
     arguments = parser.parse_args()
-    models = arguments.models
+    models, test = arguments.models, arguments.data / "test"
 
     print("images,quality,model,psnr,ssim,psnr_b")
     for folder, quality in itertools.product(("live1", "classic5"), QUALITIES):
-        means = {name: evaluate(arguments.data / folder, JPEG(quality), name, luma=True).mean for name in models}
+        means = {name: evaluate(test / folder, JPEG(quality), name, luma=True).mean for name in models}
         for name, scores in ({"none": means[models[0]].before} | {n: mean.after for n, mean in means.items()}).items():
             print(folder, quality, name, "{psnr:.2f},{ssim:.4f},{psnr_b:.2f}".format(**scores), sep=",", flush=True)
 
     codec = JPEG(QUALITIES[0])
-    images = [codec.degrade(np.asarray(Image.open(path))) for path in find_rasters(arguments.data / "classic5")]
+    images = [codec.degrade(np.asarray(Image.open(path))) for path in find_rasters(test / "classic5")]
     for name in models:
         model = load(name)
         shares = np.mean([list(map(high_frequency_share, feature_maps(model, image, codec))) for image in images], 0)
