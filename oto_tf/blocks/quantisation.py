@@ -17,7 +17,6 @@ class ClipToInterval(Layer):
         inputs: The correction, (batch, height, width, planes), with sides that are multiples of 8.
         steps: The steps, (batch, planes, 64), in row-major order.
         mix: Optional (batch, planes, bands) matrices that turn the clipped planes into bands, at no extra cost.
-        weights: An optional (batch, height / 8, width / 8, 1) factor for each block.
 
     Example:
         >>> clipped = ClipToInterval()(ops.full((1, 8, 8, 1), 9.0), ops.full((1, 1, 64), 16.0))
@@ -25,7 +24,7 @@ class ClipToInterval(Layer):
         1.0
     """
 
-    def call(self, inputs: Tensor, steps: Tensor, mix: Tensor = None, weights: Tensor = None) -> Tensor:
+    def call(self, inputs: Tensor, steps: Tensor, mix: Tensor = None) -> Tensor:
         batch, height, width, planes = ops.shape(inputs)
         identity = ops.eye(planes)[None]
         mix = identity if mix is None else ops.cast(mix, "float32")
@@ -38,8 +37,7 @@ class ClipToInterval(Layer):
         rows = ops.matmul(down, ops.reshape(inputs, (-1, 8, width * planes)))
         clipped = ops.clip(ops.matmul(ops.reshape(rows, (batch, -1, 8, width // 8, 8 * planes)), forward), -1, 1)
         rows = ops.reshape(ops.matmul(clipped, inverse), (-1, 8, width * mix.shape[2]))
-        result = ops.reshape(ops.matmul(ops.transpose(down), rows), (batch, height, width, mix.shape[2]))
-        return result if weights is None else result * ops.repeat(ops.repeat(weights, 8, axis=1), 8, axis=2)
+        return ops.reshape(ops.matmul(ops.transpose(down), rows), (batch, height, width, mix.shape[2]))
 
     def compute_output_shape(self, inputs_shape: Shape, mix_shape: Shape | None = None) -> Shape:
         return inputs_shape if mix_shape is None else with_channels(inputs_shape, mix_shape[-1])
