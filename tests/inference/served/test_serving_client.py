@@ -256,6 +256,49 @@ def test_a_pickled_model_works_in_a_process_without_tensorflow_and_past_a_proxy_
     assert gap(pickle.loads(answer), oto_tf.restore(PIXELS, CODEC)) <= 1
 
 
+FORKING = """
+import multiprocessing, os, pickle, sys, threading, oto_tf
+from oto_tf.inference.engines.served import client
+pixels, codec, model = pickle.load(sys.stdin.buffer)
+def restore():
+    try:
+        return oto_tf.restore(pixels, codec, model).tobytes()
+    except oto_tf.OtoError as error:
+        return str(error)
+first = restore()
+print("restored", flush=True)
+if sys.stdin.buffer.readline() == b"request\\n":
+    threading.Thread(target=restore, daemon=True).start()
+    sys.stdin.buffer.readline()
+with client._ENGINES:  # As another thread might.
+    pool = multiprocessing.get_context("fork").Pool(1)
+with pool:
+    result = pool.apply_async(restore).get(30)
+print(result if isinstance(result, str) else f"same: {result == first == restore()}", flush=True)
+os._exit(0)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.parametrize(("case", "said"), [("idle", "same: True"), ("request", '"spawn"'), ("off", '"spawn"')])
+def test_a_forked_worker_restores_or_refuses_at_once(stand_in, monkeypatch, case, said):
+    server, arrived, finished = stand_in(), threading.Event(), threading.Event()
+    model = connect(server.url, retries=0)
+    if case == "off":
+        monkeypatch.setenv("GRPC_ENABLE_FORK_SUPPORT", "0")
+    command = [sys.executable, "-c", FORKING]
+    with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        parent.stdin.write(pickle.dumps((PIXELS, CODEC, model)))
+        assert parent.stdout.readline() == b"restored\n"
+        if case == "request":
+            server.before = lambda *_: (arrived.set(), finished.wait(60))
+            parent.stdin.write(b"request\n")
+            assert arrived.wait(60)
+        answer, _ = parent.communicate(b"fork\n")
+    finished.set()
+    assert said in answer.decode()
+
+
 def test_a_job_keeps_to_its_version(stand_in, tmp_path):
     (tmp_path / "1").symlink_to(exported("jpeg-fast") / "1")
     server = stand_in(tmp_path)

@@ -1,6 +1,6 @@
 """A served model as one more `Model` and `Engine`."""
 
-import threading
+import os
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from oto_tf.backend import process_lock
 from oto_tf.card import ModelCard
 from oto_tf.errors import ArgumentError
 from oto_tf.geometry import Box, round_up
@@ -23,7 +24,7 @@ from .contract import MAX_PIXELS, MAX_SIDE, Manifest
 _FIRST_CONTACT_TIMEOUT, _FIRST_CONTACT_RETRIES = 10.0, 2
 # How a server answers that has no kernel for bfloat16, or whose export refuses it.
 _NO_BFLOAT16 = ("INVALID_ARGUMENT", "ABORTED", "INTERNAL", "UNIMPLEMENTED")
-_ENGINES = threading.Lock()
+_ENGINES = process_lock()
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class ServedModel:
 
     def engine(self) -> "ServedEngine":
         with _ENGINES:
-            return _start_engine(self, setting("OTO_PRECISION"))
+            return _start_engine(self, setting("OTO_PRECISION"), os.getpid())
 
     def interrupt(self) -> None:
         self.engine().close()
@@ -169,5 +170,6 @@ def _text(outputs: Mapping[str, np.ndarray], name: str) -> bytes:
 
 
 @lru_cache(maxsize=8)
-def _start_engine(model: ServedModel, precision: str) -> ServedEngine:
+def _start_engine(model: ServedModel, precision: str, process: int) -> ServedEngine:
+    """A forked child starts its own. Its parent's channel can hang there, so it is neither used nor closed."""
     return ServedEngine(model, precision)

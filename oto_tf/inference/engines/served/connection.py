@@ -12,6 +12,7 @@ import grpc
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from oto_tf.backend import after_fork
 from oto_tf.errors import ArgumentError, OtoError
 
 from .address import Address
@@ -27,6 +28,16 @@ _TRANSIENT = {_Status.UNAVAILABLE, _Status.CANCELLED, _Status.DEADLINE_EXCEEDED,
 _TOO_LARGE = re.compile("larger than max|too large|OOM|[Oo]ut of memory")
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
 _log = logging.getLogger("oto_tf.serving")
+_grpc_started, _grpc_lost = threading.Event(), threading.Event()
+_requesting_threads: set[int] = set()
+
+
+@after_fork
+def _note_fork() -> None:
+    """gRPC restarts in a child, unless that is turned off or another thread was calling it. Then it can hang."""
+    is_off = os.environ.get("GRPC_ENABLE_FORK_SUPPORT", "").lower() in ("0", "f", "false", "n", "no")
+    if _requesting_threads or (is_off and _grpc_started.is_set()):
+        _grpc_lost.set()
 
 
 class ServingError(OtoError):
@@ -65,7 +76,11 @@ class Connection:
 
     def predict(self, signature: str, inputs: Mapping[str, np.ndarray]) -> tuple[int, dict[str, np.ndarray]]:
         """The version that answered, and its outputs. Packed images come unpacked, as `restored`."""
-        response = self._send(write_request(self.address.name, self.address.version, signature, inputs))
+        _requesting_threads.add(threading.get_ident())
+        try:
+            response = self._send(write_request(self.address.name, self.address.version, signature, inputs))
+        finally:
+            _requesting_threads.discard(threading.get_ident())
         try:
             version, outputs = read_response(response)
             if "restored_bytes" in outputs:
@@ -141,6 +156,12 @@ def _plain_message(details: str) -> str:
 
 
 def _open_channel(address: Address) -> grpc.Channel:
+    if _grpc_lost.is_set():
+        raise ServingError(
+            "gRPC can hang in a process that was forked during a request, or with GRPC_ENABLE_FORK_SUPPORT=0. "
+            'Start workers with the "spawn" method.'
+        )
+    _grpc_started.set()
     # gRPC would print a log line for each error that we already raise.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     options = {
