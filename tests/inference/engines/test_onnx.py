@@ -118,6 +118,9 @@ def test_a_users_model_is_converted_once_in_another_process(tmp_path, monkeypatc
     monkeypatch.delattr(store, "_convert")
     models._start_engine.cache_clear()
     assert np.array_equal(oto_tf.restore(pixels, "jpeg:30", tmp_path / "own.keras"), restored)
+    for dtype in ("uint8", "float32"):  # tf2onnx's reshape optimiser sometimes left an extra axis on one band.
+        grey = np.zeros((1, 16, 32, 1), dtype)
+        assert models.resolve(tmp_path / "own.keras").engine().run(grey, {}).shape == grey.shape
     monkeypatch.setenv("OTO_ENGINE", "keras")
     assert gap(oto_tf.restore(pixels, "jpeg:30", network), restored) <= 1 < gap(restored, pixels)
 
