@@ -132,6 +132,22 @@ def test_a_catalogue_record_beside_the_source_is_named(tmp_path):
     assert report.note == "Not kept: the metadata in a.tif.xml."
 
 
+def test_a_jpg_from_a_jpg_keeps_further_images_and_names_only_its_sidecars(tmp_path):
+    picture = Image.fromarray(scene(32, 32))
+    picture.save(source := tmp_path / "a.jpg", "MPO", save_all=True, append_images=[picture])
+    (tmp_path / "a.qmd").write_text("<qgis/>")
+    assert "Not kept: the metadata in a.qmd." in geo.restore(source, tmp_path / "out.jpg").note
+    assert "Not kept: the metadata in a.qmd; 1 further image." in geo.restore(source, tmp_path / "out.tif").note
+
+
+def test_a_jpg_from_another_format_keeps_exif_and_the_icc_profile(tmp_path):
+    profile, exif = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(), Image.Exif()
+    exif[271] = "A maker"
+    Image.fromarray(scene(32, 32)).save(source := tmp_path / "a.png", icc_profile=profile, exif=exif)
+    with Image.open(geo.restore(source, tmp_path / "out.jpg").destination) as result:
+        assert result.info["icc_profile"] == profile and result.getexif()[271] == "A maker"
+
+
 def test_a_prj_beside_a_world_file_gives_the_crs(tmp_path):
     Image.fromarray(scene(16, 16)).save(source := tmp_path / "sheet.png")
     (tmp_path / "sheet.pgw").write_text("0.5\n0\n0\n-0.5\n400000.25\n4099999.75\n")
