@@ -13,7 +13,7 @@ from oto_tf.inference.restoration import chunk_side, chunk_threads
 from ..errors import DestinationError
 from ..mirror.databases import is_database
 from ..mirror.files import mirror_file
-from ..read.access import gdal_name
+from ..read.access import gdal_name, settings
 from ..read.raster import Raster
 from ..run.scheduling import default_threads
 from ..write.finished import expected_tags, tags_of, why_not_finished
@@ -59,6 +59,7 @@ def _small_first(pairs: Sequence[Pair], options: Options, fork: bool) -> Iterato
         yield pair[0], _restore(pair, options)
 
 
+@settings()  # Once for the file, and not for each use of GDAL.
 def _restore_if_small(pair: Pair, options: Options, side: int) -> Result | None:
     """A file is small if it needs no more memory than a chunk does."""
     with suppress(Exception):  # Restoring it will report the error.

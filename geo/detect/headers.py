@@ -35,6 +35,7 @@ _LOSSY_FORMATS = ("ECW", "MrSID", "AVIF", "HEIF")
 _KNOWN_FORMATS = {"AAIGrid", "BMP", "EHdr", "ENVI", "ERS", "GIF", "GTiff", "HFA", "JPEGXL", "NITF", "netCDF", "PNG"}
 _KNOWN_FORMATS |= {"PNM", "RST", "SAGA", "WEBP"}
 _FEW_TILES, _MANY_TILES = 8, 4096
+_BLOCK = 8
 _LOSSY = "stored with loss"
 
 
@@ -46,7 +47,7 @@ class Detection:
         codec: The codec, not yet measured.
         origin: A corner of its block grid.
         reason: Why nothing can be restored, as a clause.
-        tiles: Where each tile has a header of its own. Then `codec` is only the usual one.
+        tiles: Where tiles may differ in their headers. Then `codec` is only the usual one.
         budget_tile: The first of the tiles that each had their own share of the bits, and so have their own steps.
         is_other_codec: Whether the reason is a lossy codec that only a user's model of pairs could restore.
         loss: How to report the loss, if the headers prove any. Those of reversible JPEG 2000 cannot.
@@ -194,11 +195,19 @@ def _usual_tile(store: TileStore, dataset: DatasetReader) -> Detection | None:
 
     counts: Counter[Detection] = Counter()
     for count in (_FEW_TILES,) if is_remote(store.name) else (_FEW_TILES, _MANY_TILES):
-        counts.update(detect_tiles(store, dataset, store.spread(dataset, count)).values())
+        tiles = detect_tiles(store, dataset, store.spread(dataset, count))
+        counts.update(tiles.values())
         if not counts or any(map(restorable, counts)):
             break
     if not counts:
         return None
     usual = max(counts, key=lambda found: (restorable(found), counts[found]))
-    is_one_tile = store.origin == (0, 0) and store.shape[0] >= dataset.height and store.shape[1] >= dataset.width
-    return replace(usual, origin=store.origin, tiles=None if is_one_tile else store)
+    alike = [store.box_of(place) for place, found in tiles.items() if found == usual]
+    is_uniform = _fill_on_one_grid(alike, Box.of_shape(dataset.shape), store.origin)
+    return replace(usual, origin=store.origin, tiles=None if is_uniform else store)
+
+
+def _fill_on_one_grid(tiles: list[Box], extent: Box, origin: Point) -> bool:
+    """Whether these tiles are the whole raster, and their blocks line up. Then no header need be read again."""
+    aligned = (tile for tile in tiles if tile.snapped(_BLOCK, origin).corner == tile.corner)
+    return sum((tile & extent).area for tile in aligned) == extent.area

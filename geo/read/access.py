@@ -99,7 +99,7 @@ def is_vrt(name: str) -> bool:
 
 
 def pixels_only(name: str) -> dict[str, str]:
-    """Settings for a file whose place a VRT gives. Finding its CRS and listing its folder are most of opening it."""
+    """Settings for a file whose place is not needed. Finding its CRS and listing its folder are most of opening it."""
     if is_virtual(name) or Path(name).suffix.lower() not in _PLAINLY_NOT_VRT:
         return {}
     # GDAL still asks for sidecars by name, and reads nodata from the .aux.xml.

@@ -70,22 +70,24 @@ def multiply_adds(job: Job) -> int:
     return total
 
 
-def note_on(raster: Raster, not_kept: Sequence[str] | None = None) -> str:
-    """Sentences on what the file holds and its result does not; usually nothing.
+def note_on(raster: Raster) -> str:
+    """Sentences on what the file holds and no result does; usually nothing."""
+    return f"{note_on_losses(raster, embedded_in(raster).not_kept)} {note_on_images(raster)}".strip()
 
-    `not_kept` is by default what no format can hold.
-    """
-    with raster.dataset() as dataset:
-        images = dataset.subdatasets
-    missing = list(embedded_in(raster).not_kept if not_kept is None else not_kept)
+
+def note_on_losses(raster: Raster, not_kept: Sequence[str]) -> str:
+    missing = list(not_kept)
     if layers := vector_layers(raster):
         missing.append(f"the vector layer{'s' * (len(layers) > 1)} {_listed(layers, ' and ')}")
-    sentences = [f"Not kept: {'; '.join(missing)}."] if missing else []
-    if len(images) > 1:
-        sentences.append(
-            f"That is the first of {len(images)} images in the file; name the next as {public_name(images[1])}"
-        )
-    return " ".join(sentences)
+    return f"Not kept: {'; '.join(missing)}." if missing else ""
+
+
+def note_on_images(raster: Raster) -> str:
+    with raster.dataset() as dataset:
+        images = dataset.subdatasets
+    if len(images) < 2:
+        return ""
+    return f"That is the first of {len(images)} images in the file; name the next as {public_name(images[1])}"
 
 
 def summarise(outcomes: Sequence[Outcome], planned: bool = False) -> str:

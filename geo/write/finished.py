@@ -7,7 +7,7 @@ from pathlib import Path
 from ..detect.headers import detect
 from ..detect.mark import MODEL_TAG, tags_in
 from ..errors import DestinationError, SourceError
-from ..read.access import open_raster
+from ..read.access import open_raster, pixels_only, settings
 from ..read.mosaics.warping import warped
 from ..run.fingerprint import SETTINGS_TAG, SOURCE_TAG, origin_tags, source_versions
 from ..run.footprint import Footprint
@@ -17,7 +17,7 @@ from .running import Options
 
 def tags_of(file: Path) -> dict[str, str] | None:
     """A result's tags. They are empty for lossy imagery that we did not write, and None for any other file."""
-    with suppress(SourceError), open_raster(file) as dataset:
+    with suppress(SourceError), settings(one_thread=False, **pixels_only(str(file))), open_raster(file) as dataset:
         found = detect(dataset)
         tags = dataset.tags() | tags_in(found.mark)
         return tags if tags.keys() & {MODEL_TAG, SOURCE_TAG} else {} if found.codec else None

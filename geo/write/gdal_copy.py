@@ -10,7 +10,6 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 import rasterio.shutil
-from rasterio.io import DatasetReader
 
 from ..errors import DestinationError
 from ..read import handles
@@ -41,21 +40,20 @@ def try_options(driver: str, options: Mapping[str, str], layout: Element, suffix
 
 
 @contextmanager
-def opened(root: Element) -> Iterator[DatasetReader]:
-    """A VRT as a dataset to copy from. A write that fails meanwhile raises OSError."""
+def _as_file(root: Element) -> Iterator[str]:
+    """The name of a VRT to copy from. A write that fails meanwhile raises OSError."""
     with (
         settings(one_thread=False, **_WRITING),
         handles.cache_of(_CACHE),
         rasterio.MemoryFile(gdal_xml.text_of(root).encode(), ext=".vrt") as vrt,
-        open_raster(vrt.name) as source,
         write_errors_raised(),
     ):
-        yield source
+        yield vrt.name
 
 
 def strips(root: Element, rows: int) -> Generator[np.ndarray]:
     """A VRT's pixels from the top down, as (rows, width, bands)."""
-    with opened(root) as source:
+    with _as_file(root) as name, open_raster(name) as source:
         for top in range(0, source.height, rows):
             pixels = np.empty((min(rows, source.height - top), source.width, source.count), source.dtypes[0])
             source.read(window=((top, top + len(pixels)), (0, source.width)), out=pixels.transpose(2, 0, 1))
@@ -66,13 +64,13 @@ def copy(root: Element, target: Path, driver: str, options: Mapping[str, str]) -
     run(root, target, lambda source: rasterio.shutil.copy(source, target, driver=driver, **options))
 
 
-def run(root: Element, target: Path, write: Callable[[DatasetReader], None]) -> None:
-    """Calls `write` with the opened VRT, so that Ctrl-C still works."""
+def run(root: Element, target: Path, write: Callable[[str], None]) -> None:
+    """Calls `write` with the name of the VRT, so that Ctrl-C still works."""
     done: Future[None] = Future()
 
     def attempt() -> None:
         try:
-            with opened(root) as source:
+            with _as_file(root) as source:
                 write(source)
             done.set_result(None)
         except BaseException as error:

@@ -10,15 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
 
-import rasterio
-
 from oto_tf.codecs import Codec
 from oto_tf.geometry import Box
 from oto_tf.inference.models import Model, ModelLike
 
 from ..errors import DestinationError, SourceError
 from ..read import handles
-from ..read.access import GDAL_ERRORS, cause_of, is_virtual
+from ..read.access import GDAL_ERRORS, cause_of, is_virtual, settings
 from ..read.mosaics.warping import Resolution, warped
 from ..read.sources.files_behind import files_behind, files_named
 from ..run import chunking, journal
@@ -27,7 +25,7 @@ from ..run.job import Job, prepare
 from ..run.plan import Plan
 from ..run.progress import ProgressBar
 from ..run.scheduling import run_chunks
-from ..run.summary import Outcome, engines_of, note_on, outcomes_of, summarise
+from ..run.summary import Outcome, engines_of, note_on_images, note_on_losses, outcomes_of, summarise
 from . import metadata, quality
 from .destination import check_not_a_source, copy
 from .output import Output, format_of
@@ -97,8 +95,8 @@ def write_raster(source: str, destination: PathLike, options: Options, mirrored:
     check_not_a_source(Path(destination), _inputs(source, options["aoi"], options["model"]))
     kind = format_of(destination, options["format"], mirrored)
     path = kind.check_destination(destination, options["overwrite"])
-    # Each use of GDAL would set up an environment of its own, at a cost that counts for a small file.
-    with rasterio.Env():
+    # Each use of GDAL would apply the settings anew, at a cost that counts for a small file.
+    with settings():
         try:
             job = prepare(source, options["model"], options["codec"], options["aoi"])
         except BaseException:
@@ -127,12 +125,13 @@ def write_raster(source: str, destination: PathLike, options: Options, mirrored:
                     with handles.cache_of(max(file.cache_for(plan.chunk[0]) for file in job.files)):
                         work = partial(_with_engines, output.work, job.models)
                         run_chunks(job, left, work, consume, bar.start, options["workers"], options["scheduler"])
+                    other_images = note_on_images(job.raster)
                     _close_sources(job)
                     bar.finishing()
                     cost = output.publish(record.finished, path, options["overwrite"])
                 # A mirror keeps what no format does, in the source's own segments and sidecars.
                 lost = [noun for noun in output.not_kept if not (mirrored and noun in layout.not_kept)]
-                notes = [cost, record.note, note_on(job.raster, lost)]
+                notes = [cost, record.note, note_on_losses(job.raster, lost), other_images]
                 journal.discard(folder)
         finally:
             _close_sources(job)

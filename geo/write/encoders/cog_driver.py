@@ -7,7 +7,6 @@ from xml.etree.ElementTree import Element, SubElement
 import numpy as np
 import rasterio.shutil
 from rasterio.enums import ColorInterp
-from rasterio.io import DatasetReader
 
 from oto_tf.backend import forked
 
@@ -73,7 +72,7 @@ def needs_sidecar(domains: set[str], has_band_tags: bool) -> bool:
     return any(has_band_tags or name.startswith("json:") for name in domains.difference(_DOMAINS_ALWAYS_COPIED))
 
 
-def _copy_as_rgb(source: DatasetReader, target: Path, options: Mapping[str, str]) -> None:
+def _copy_as_rgb(source: str, target: Path, options: Mapping[str, str]) -> None:
     """The COG driver cannot, but the GTiff driver copies a lossless COG in the same layout."""
     lossless = target.with_name(f"lossless-{target.name}")
     first = {key: value for key, value in options.items() if key not in (*AS_RGB, "QUALITY", "OVERVIEW_QUALITY")}

@@ -14,6 +14,7 @@ from scenes import YCBCR, gap, read, scene, write
 
 from oto_tf import geo
 from oto_tf.geo.batch import running
+from oto_tf.geo.read import handles
 
 
 @pytest.fixture
@@ -54,6 +55,14 @@ def test_files_side_by_side_get_the_pixels_that_each_gets_alone(oto, folder, tmp
     for each in results:
         alone = geo.restore(folder / each.name, tmp_path / "alone.tif", overwrite=True)
         assert gap(read(each), read(alone.destination)) <= 1
+
+
+def test_each_source_is_opened_once(oto, folder, tmp_path, monkeypatch):
+    opened, open_raster = [], handles.open_raster
+    monkeypatch.setattr(running, "can_fork", lambda *_: False)
+    monkeypatch.setattr(handles, "open_raster", lambda name, *rest: opened.append(name) or open_raster(name, *rest))
+    assert oto("restore", folder, tmp_path / "out").status == 0
+    assert sorted(opened) == sorted(map(str, folder.iterdir()))
 
 
 def test_only_files_that_fit_in_a_chunk_share_the_machine(oto, folder, tmp_path, monkeypatch):

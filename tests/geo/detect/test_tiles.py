@@ -14,6 +14,8 @@ from PIL import Image
 from runs import restored
 from scenes import gain, gap, read, scene, write
 
+from oto_tf.geo.detect.headers import detect
+
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
 
@@ -77,6 +79,23 @@ def test_one_coarse_tile_is_found_among_many_that_are_too_fine(tmp_path):
     source = row_of("gpkg", tmp_path, [encoded(tile, 30 if i == 7 else 100, 0) for i, tile in enumerate(tiles)], 32)
     before, after = (np.hsplit(read(path), 20) for path in (source, restored(source)))
     assert [i for i in range(20) if gap(before[i], after[i])] == [7]
+
+
+@pytest.mark.parametrize(
+    ("qualities", "side", "is_uniform"),
+    [
+        ([30], 36, True),
+        ([30, 30, 30], 32, True),
+        ([30, 30, 30], 36, False),
+        ([30, 30, 60], 32, False),
+        ([30, None, 30], 32, False),
+        ([30] * 20, 32, False),
+    ],
+)
+def test_headers_are_read_only_once_if_all_were_seen_to_agree(qualities, side, is_uniform, tmp_path):
+    streams = [encoded(scene(side, side), quality) for quality in qualities]
+    with rasterio.open(row_of("gpkg", tmp_path, streams, side)) as dataset:
+        assert (detect(dataset).tiles is None) == is_uniform
 
 
 TILES = st.tuples(
