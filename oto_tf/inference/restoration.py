@@ -44,9 +44,7 @@ class Restoration:
         """The box with its halo: all that the result inside it depends on. Its corner may lie outside the image."""
         card = self.model.card
         halo = card.halo + (round_up(FILL_REACH, card.alignment) if self.masked else 0)
-        box = box.snapped(CELL, self.origin) if self.codec.steps_vary else box
-        aligned = box.snapped(card.alignment, self.origin).grown(halo)
-        return aligned & self.extent.snapped(card.alignment, self.origin)
+        return self._aligned(box).grown(halo) & self.extent.snapped(card.alignment, self.origin)
 
     def needed(self, box: Box) -> Box:
         """The pixels to read for a box."""
@@ -71,12 +69,12 @@ class Restoration:
             margins = (rows.start, context.shape[0] - rows.stop), (columns.start, context.shape[1] - columns.stop)
             pixels = np.pad(pixels, (*margins, (0, 0)), "edge")
             valid = None if valid is None else np.pad(valid, (*margins, (0, 0)), "edge")
-        wanted = box.within(context)
+        wanted, aligned = box.within(context), (self._aligned(box) & context).moved(-context.top, -context.left)
         for pass_ in self.passes(pixels.shape[-1], pixels.dtype):
             bands = as_index(pass_.bands)
             known = None if valid is None else valid if valid.shape[2] == 1 else valid[..., bands]
             known = None if known is None or known.all() else known
-            restored = self._checked(self._run(pixels[..., bands], known, pass_), pass_, box, *given)[wanted]
+            restored = self._checked(self._run(pixels[..., bands], known, pass_, aligned), pass_, box, *given)[wanted]
             result[..., bands] = restored if known is None else np.where(known[wanted], restored, result[..., bands])
         return result
 
@@ -92,6 +90,11 @@ class Restoration:
             return passes
         together = replace(passes[0], bands=tuple(range(card.bands)), offset=passes[0].offset[:1])
         return [together, *(pass_ for pass_ in passes if pass_.bands[0] >= card.bands)]
+
+    def _aligned(self, box: Box) -> Box:
+        """What the model must get right for a box. Where the steps vary, the checks look at whole cells."""
+        box = box.snapped(CELL, self.origin) if self.codec.steps_vary else box
+        return box.snapped(self.model.card.alignment, self.origin)
 
     def _cells(self, box: Box) -> Cells:
         return Cells(box, self.extent, self.origin, self.codec.grid)
@@ -117,7 +120,7 @@ class Restoration:
         margin = 0, -side % self.model.card.alignment
         return self._run(np.pad(windows, ((0, 0), margin, margin, (0, 0)), "edge"), None, pass_)[:, :side, :side]
 
-    def _run(self, pixels: np.ndarray, valid: np.ndarray | None, pass_: Pass) -> np.ndarray:
+    def _run(self, pixels: np.ndarray, valid: np.ndarray | None, pass_: Pass, wanted: Box | None = None) -> np.ndarray:
         as_stored = pixels.dtype == np.uint8 and pass_.gain == 1 and not any(pass_.offset)
         offset = np.array(pass_.offset, "float32")
         scaled = pixels if as_stored else (pixels.astype("float32") - offset) * np.float32(pass_.gain)
@@ -125,7 +128,7 @@ class Restoration:
             # A model of pairs takes stored values, whose middle it has recorded.
             scaled = fill_masked(scaled, valid, self.model.card.provenance.get("means", _MID_GREY))
         stack = scaled.reshape(-1, *scaled.shape[-3:])
-        restored = self.model.engine().run(stack, pass_.parameters).reshape(scaled.shape)
+        restored = self.model.engine().run(stack, pass_.parameters, wanted).reshape(scaled.shape)
         if as_stored:
             return restored
         restored = restored / np.float32(pass_.gain) + offset

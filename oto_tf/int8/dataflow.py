@@ -27,11 +27,19 @@ LARGEST_WEIGHT = 64
 
 
 class Map(NamedTuple):
-    """A feature map: its integers, its name, and whether a ReLU has made it 0 to 255, not -128 to 127."""
+    """A feature map.
+
+    Attributes:
+        values: Its integers.
+        name: The key of its steps.
+        rectified: Whether a ReLU has made it 0 to 255, not -128 to 127.
+        margin: The most cells of the halo that it still has; None if it was never trimmed.
+    """
 
     values: Any
     name: str
     rectified: bool = False
+    margin: int | None = None
 
 
 def has_int8_form(design: Architecture) -> bool:
@@ -49,23 +57,32 @@ class Dataflow(ABC):
         design, layer = self.network.architecture, self.network.get_layer
         modulations = itertools.count(1)
 
-        def units(x: Map, prefix: str, depth: int) -> Map:
+        def units(x: Map, prefix: str, depth: int, margin: int | None = None) -> Map:
+            """With a `margin`, only so many cells of the halo are right afterwards. Each unit uses up two."""
             stream = x.name.partition("/")[0]
-            for unit in (layer(f"{prefix}_unit{index}") for index in range(depth)):
+            for index in range(depth):
+                unit = layer(f"{prefix}_unit{index}")
+                x = x if margin is None else self.trim(x, margin + 2 * (depth - index))
                 hidden = self.conv(x, unit.first, unit.name, rectified=True, modulation=next(modulations))
                 x = self.add(x, self.conv(hidden, unit.second, f"{stream}/{unit.name}_branch"), f"{stream}/{unit.name}")
             return x
 
         x = self.stem(planes, layer("stem"), "fine/stem")
-        fine, coarse, fusion = units(x, "scale0", design.depths[0]), self.pool(x), layer("fusion0")
+        fusion, for_tail = layer("fusion0"), 1 + 2 * design.tail
+        fine, coarse = units(x, "scale0", design.depths[0], for_tail), self.pool(x)
         if design.width_at(1) != design.width:
             coarse = self.conv(coarse, layer("widen0"), "coarse/widened")
         coarse = self.spread(self.conv(units(coarse, "scale1", design.depths[1]), layer("up0"), "fine/up"))
+        fine, coarse = self.trim(fine, for_tail), self.trim(coarse, for_tail)
         total, difference = self.add(fine, coarse, "fine/sum"), self.add(fine, coarse, "fine/difference", -1.0)
         low = self.conv(total, fusion.sum.conv, "fine/low", rectified=True)
         high = self.conv(difference, fusion.difference.conv, "fine/high", rectified=True)
         x = self.add(fine, self.add(low, high, "fine/terms", fusion.scale.factor), "fine/fused")
-        return self.conv(units(x, "tail", design.tail), layer("head"), "head")
+        return self.conv(self.trim(units(x, "tail", design.tail, 1), 1), layer("head"), "head")
+
+    def trim(self, x: Map, margin: int) -> Map:
+        """May drop all but `margin` cells of the halo, as the layers that follow reach no further."""
+        return x
 
     def ratio(self, x: Map, out: str) -> float:
         """One step of a map in the steps of another of its stream."""

@@ -7,6 +7,7 @@ import onnx
 from keras import ops
 from onnx import TensorProto, helper, numpy_helper
 
+from ..geometry import round_up
 from ..networks import Network
 from .dataflow import Dataflow, Map, Steps, round_kernel
 
@@ -19,7 +20,11 @@ _SMALLEST_SCALE = 1e-3  # A modulation nearer to zero would take a bias past 32 
 
 
 def int8_graph(network: Network, steps: Steps) -> onnx.ModelProto:
-    """It takes `planes`, and a `condition` if the network has one, which must be a constant when a session starts."""
+    """It takes `planes` and their `halo`, and a `condition` if the network has one.
+
+    The halo is the pixels at the top, left, bottom and right whose estimate is not wanted, in multiples of the
+    network's alignment. The condition must be a constant when a session starts.
+    """
     return _Writer(network, steps).model()
 
 
@@ -42,9 +47,10 @@ class _Writer(Dataflow):
             hidden = self.node("Mul", hidden, self.node("Sigmoid", hidden))
             flat = self.node("Gemm", hidden, film.second.kernel, film.second.bias)
             self.modulations = self.node("Reshape", flat, np.array([film.count, 2, film.width]))
-        estimate = self.to_pixels(self.run("planes").values, design.bands)
+        estimate = self.to_pixels(self.run("planes"), design.bands)
         self.nodes.append(helper.make_node("Identity", [estimate], ["estimate"]))
         inputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in shapes.items()]
+        inputs.append(helper.make_tensor_value_info("halo", TensorProto.INT64, [4]))
         output = helper.make_tensor_value_info("estimate", TensorProto.FLOAT, [None, None, None, design.bands])
         graph = helper.make_graph(self.nodes, "network", inputs, [output], self.constants)
         opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_RUNTIME, 1)]
@@ -66,7 +72,7 @@ class _Writer(Dataflow):
     def conv(self, x: Map, layer: Any, out: str, rectified: bool = False, modulation: int | None = None) -> Map:
         kernel, scale = self.folded(x, layer, out)
         factor, bias = self.modulated(layer, out, modulation)
-        scale, result = self.node("Mul", scale, factor), Map(None, out, rectified)
+        scale, result = self.node("Mul", scale, factor), Map(None, out, rectified, x.margin)
         bias = self.node("Cast", self.node("Round", self.node("Div", bias, scale)), to=TensorProto.INT32)
         # Only a map that is not pooled is sure to have an even width.
         paired = out != "head" and layer.filters < _FEWEST_OUTPUTS and not self.pooled
@@ -82,7 +88,22 @@ class _Writer(Dataflow):
     def add(self, a: Map, b: Map, out: str, factor: Any = 1.0) -> Map:
         first = a.values, np.float32(self.ratio(a, out)), self.zero(a)
         second = b.values, np.float32(self.ratio(b, out) * float(factor)), self.zero(b)
-        return Map(self.node("QLinearAdd", *first, *second, np.float32(1), np.uint8(128), domain=_RUNTIME), out)
+        total = self.node("QLinearAdd", *first, *second, np.float32(1), np.uint8(128), domain=_RUNTIME)
+        return Map(total, out, margin=a.margin)
+
+    def trim(self, x: Map, margin: int) -> Map:
+        margin = round_up(margin, 2)  # Positions that are computed in pairs need an even width.
+        if margin == x.margin:
+            return x
+        cut = self.node("Div", self.node("Sub", self.dropped(margin), self.dropped(x.margin)), np.array(2))
+        starts, cut_at_ends = (self.node("Gather", cut, np.array(sides)) for sides in ([0, 1], [2, 3]))
+        ends = self.node("Sub", self.node("Shape", x.values, start=1, end=3), cut_at_ends)
+        return x._replace(values=self.node("Slice", x.values, starts, ends, np.array([1, 2])), margin=margin)
+
+    def dropped(self, margin: int | None) -> Any:
+        """The pixels that a map with this margin lacks on each side."""
+        none = np.zeros(4, "int64")
+        return none if margin is None else self.node("Max", self.node("Sub", "halo", np.array(2 * margin)), none)
 
     def pool(self, x: Map) -> Map:
         pooled = self.node("NhwcMaxPool", x.values, kernel_shape=[2, 2], strides=[2, 2], domain=_RUNTIME)
@@ -93,10 +114,13 @@ class _Writer(Dataflow):
         self.pooled = False
         return x._replace(values=self.two_rows(x.values, self.network.architecture.width))
 
-    def to_pixels(self, head: str, bands: int) -> str:
-        """The head's last group of positions may overhang the image."""
+    def to_pixels(self, head: Map, bands: int) -> str:
+        """Zeros replace what was trimmed. The head's last group of positions may overhang the image."""
+        sides = self.node("Concat", self.dropped(head.margin), np.array([0]), axis=0)
+        pads = self.node("Gather", sides, np.array([4, 0, 1, 4, 4, 2, 3, 4]))
+        pixels = self.node("Pad", self.two_rows(head.values, bands), pads, np.uint8(128))
         width = self.node("Shape", "planes", start=2, end=3)
-        pixels = self.node("Slice", self.two_rows(head, bands), np.array([0]), width, np.array([2]))
+        pixels = self.node("Slice", pixels, np.array([0]), width, np.array([2]))
         return self.node("DequantizeLinear", pixels, self.step("head", 1)[0], np.uint8(128))
 
     def two_rows(self, x: str, channels: int) -> str:

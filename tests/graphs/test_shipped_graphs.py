@@ -7,6 +7,7 @@ from scenes import gap, scene
 
 import oto_tf
 from oto_tf.codecs import parse
+from oto_tf.geometry import Box
 from oto_tf.graphs.archive import unpack
 from oto_tf.inference import models
 from oto_tf.int8.graph import int8_graph
@@ -89,10 +90,22 @@ def test_positions_that_are_computed_together_fit_any_aligned_width(name, width)
     design, random = model.network.architecture, np.random.default_rng(width)
     planes = random.normal(0, 0.5, (2, 8, width, design.bands + design.side_bands)).astype("float32")
     condition = np.zeros((1, design.conditions), "float32")
-    result = models.resolve(name).engine().run_graph("network", {"planes": planes, "condition": condition})
+    inputs = {"planes": planes, "condition": condition, "halo": np.zeros(4, "int64")}
+    result = models.resolve(name).engine().run_graph("network", inputs)
     simulated = np.asarray(Simulation(model.network, model.int8_steps)([planes, condition]))
     assert result["estimate"].shape == simulated.shape
     assert np.abs(result["estimate"] - simulated).mean() < min(model.int8_steps["head"][0], simulated.std() / 3)
+
+
+@pytest.mark.parametrize("name", TUNED)
+def test_a_wanted_box_is_the_same_although_the_halo_is_trimmed(name):
+    model, rng = models.resolve(name), np.random.default_rng(0)
+    _, pixels, parameters = degraded(model.card, model.card.bands)
+    whole, corners = model.engine().run(pixels, parameters), np.arange(0, 97, model.card.alignment)
+    for _ in range(12):
+        (top, bottom), (left, right) = (sorted(rng.choice(corners, 2, replace=False).tolist()) for _ in range(2))
+        part = model.engine().run(pixels, parameters, Box(top, left, bottom, right))
+        np.testing.assert_array_equal(part[0, top:bottom, left:right], whole[0, top:bottom, left:right])
 
 
 @pytest.mark.any_backend

@@ -17,7 +17,14 @@ from oto_tf.inference.restoration import Restoration
 def restoration(codec, pixels, run, origin=(0, 0), masked=False):
     """With a model that is only a function of the pixels."""
     card = SimpleNamespace(alignment=8, halo=8, kind=codec.kind, provenance={})
-    model = SimpleNamespace(card=card, engine=lambda: SimpleNamespace(run=lambda images, _: run(images)))
+
+    def only_wanted(images, _, wanted):
+        result, whole = np.zeros_like(images), Box.of_shape(images.shape[1:])
+        inside = np.s_[:, *(wanted or whole).within(whole)]
+        result[inside] = run(images)[inside]
+        return result
+
+    model = SimpleNamespace(card=card, engine=lambda: SimpleNamespace(run=only_wanted))
     return Restoration(
         codec.measure([pixels[origin[0] :, origin[1] :]]), model, Box.of_shape(pixels.shape), origin, masked
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...card import ModelCard
 from ...errors import ArgumentError
+from ...geometry import Box
 
 _SETTINGS = {"OTO_PRECISION": ("auto", "float32", "bfloat16"), "OTO_ENGINE": ("auto", "onnx", "keras")}
 
@@ -15,10 +16,11 @@ _SETTINGS = {"OTO_PRECISION": ("auto", "float32", "bfloat16"), "OTO_ENGINE": ("a
 class Engine(Protocol):
     """Something that runs a restorer. It may be called from several threads at once."""
 
-    def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+    def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray], wanted: Box | None = None) -> np.ndarray:
         """Restores (images, height, width, bands) of uint8 or float32 to the same, given one `Pass`'s parameters.
 
-        The height and width are multiples of the model's alignment.
+        The height and width are multiples of the model's alignment, as are the edges of `wanted`. Outside that box
+        the result may be anything.
         """
         ...
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ...backend import check_not_forked
+from ...geometry import Box
 from ...restorers import Restorer
 from .base import setting
 
@@ -33,7 +34,7 @@ class JaxEngine:
 
         return float(getattr(jax.devices()[0], "compute_capability", 0)) >= 8
 
-    def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+    def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray], wanted: Box | None = None) -> np.ndarray:
         import jax
 
         check_not_forked()

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...geometry import Box
 from ...graphs.archive import Graphs
 
 _CONDITIONS_KEPT = 100  # Every JPEG quality. A session takes about 1 MB, and as long to start as 0.1 Mpx to restore.
@@ -22,9 +23,12 @@ class OnnxEngine:
         self._stages = cache(self._session)
         self._networks = lru_cache(_CONDITIONS_KEPT)(self._session)
 
-    def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+    def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray], wanted: Box | None = None) -> np.ndarray:
         form = f"{pixels.shape[-1]}-{pixels.dtype.name}"
         values = {name: value[None] for name, value in parameters.items()} | {"pixels": np.ascontiguousarray(pixels)}
+        height, width = pixels.shape[1:3]
+        top, left, bottom, right = wanted or (0, 0, height, width)
+        values["halo"] = np.array([top, left, height - bottom, width - right], "int64")
         for name in (f"before-{form}", "network", f"after-{form}"):
             values |= self.run_graph(name, values)
         return values["restored"]

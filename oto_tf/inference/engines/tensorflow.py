@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...backend import check_not_forked
+from ...geometry import Box
 from ...restorers import Restorer
 from .base import setting
 
@@ -49,7 +50,7 @@ class TensorFlowEngine:
         native = cpu.exists() and re.search(r"\b(avx512|amx)_bf16\b", cpu.read_text())
         return bool(native) and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
 
-    def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+    def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray], wanted: Box | None = None) -> np.ndarray:
         import tensorflow as tf
 
         check_not_forked()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from keras import ops
 
+from ...geometry import Box
 from ...restorers import Restorer
 
 
@@ -29,7 +30,7 @@ class TorchEngine:
 
         return TorchEngine.has_gpu() and torch.cuda.get_device_capability()[0] >= 8
 
-    def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+    def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray], wanted: Box | None = None) -> np.ndarray:
         import torch
 
         batched = {name: ops.convert_to_tensor(parameters[name][None].copy()) for name in self.restorer.parameters}

@@ -207,7 +207,7 @@ def test_alike_files_go_through_the_model_together_and_come_out_as_one_file(tmp_
     assert gap(restored(mosaic, chunk=32), expected) <= 1
     engine, shapes = models.resolve("jpeg-fast").engine(), []
     run = engine.run
-    monkeypatch.setattr(engine, "run", lambda pixels, given: shapes.append(pixels.shape) or run(pixels, given))
+    monkeypatch.setattr(engine, "run", lambda pixels, *rest: shapes.append(pixels.shape) or run(pixels, *rest))
     assert gap(restored(mosaic), expected) == 0
     assert shapes == [(1, 96, 144, 3)]
 

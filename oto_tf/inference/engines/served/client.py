@@ -103,7 +103,7 @@ class ServedEngine:
     def close(self) -> None:
         self._connection.close()
 
-    def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+    def run(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray], wanted: Box | None = None) -> np.ndarray:
         return np.stack([self._run_image(image, parameters) for image in pixels])
 
     def _run_image(self, pixels: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
