@@ -22,7 +22,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "jpeg-tiny": _SMALL | {"downstream_weight": 0.8, "rate": 0.0015, "reuse": 16},
     "jpeg-fast": _SMALL | {"downstream_weight": 0.5, "reuse": 16},
     "jpeg-best": _LARGE | {"downstream_weight": 0.4, "reuse": 8},
-    "jpeg2000-tiny": _SMALL | {"downstream_weight": 0.25, "rate": 0.0015, "reuse": 96},
+    "jpeg2000-tiny": _SMALL | {"downstream_weight": 0.4, "rate": 0.0015, "reuse": 96},
     "jpeg2000-fast": _SMALL | {"downstream_weight": 0.25, "reuse": 64},
     "jpeg2000-best": _LARGE | {"downstream_weight": 0.25, "reuse": 24},
     "spiht-fast": {"downstream": None, "batch": 64, "rate": 0.0005, "reuse": 128},

@@ -51,10 +51,13 @@ class Checks:
             large = shares * self.cells.root_mean_squares(change, inside) > _SMALL_CORRECTION * step
         tested = self.restore is not None and self.cells.window_shape == (CELL, CELL)
         clipped = self._test(shares) if tested else np.zeros(len(shares), bool)
-        for index in np.flatnonzero((shares < 1) | large).tolist():
+        grey = self._grey() if self.codec.bands_alone and stored.shape[2] > 1 else np.zeros(len(shares), bool)
+        for index in np.flatnonzero((shares < 1) | large | grey).tolist():
             part = (cell := self.cells[index]) & inside
             before, after = stored[part.within(inside)], restored[part.within(inside)]
             correction = shares[index] * np.subtract(after, before, dtype="float32")
+            if grey[index]:  # Bands that were coded alone have no chroma for the guards to hold back.
+                correction[:] = correction.mean(axis=2, keepdims=True)
             if clipped[index]:  # What is nearly black or white there was probably wholly so.
                 low, high = self._ends
                 correction[np.where(correction > 0, before < low + step / 2, before > high - step / 2)] = 0
@@ -86,6 +89,11 @@ class Checks:
             shares[doubtful] *= back_test.safe_shares(windows, known, compress, self.restore)
         np.minimum(shares, ceilings, out=shares)
         return clipped
+
+    def _grey(self) -> np.ndarray:
+        """Whether each cell's bands are equal."""
+        rows = self.cells.windows(self.stored, self.held, part=(signs.LINES, slice(None)))
+        return np.equal(rows, rows[..., :1]).all(axis=(1, 2, 3))
 
     @property
     def _ends(self) -> np.ndarray:

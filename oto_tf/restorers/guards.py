@@ -5,6 +5,9 @@ from keras import ops
 from ..blocks.base import Tensor
 
 REACH = 8
+# Ranges of chroma, in levels: what rounding leaves, what shows that there is colour, and a strong edge.
+_ROUNDING, _SOME_COLOUR, _COLOUR_EDGE = 1.0, 8.0, 18.0
+_CALM_CHROMA_SHARE = 0.7
 
 
 def block_bounds(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -34,6 +37,19 @@ def not_enlarged(low: Tensor, high: Tensor, steepest: Tensor, halo: int) -> Tens
     detail = ops.clip(_highest_around(high - low, blocks) - 2, 0, 1)
     jump = _highest_around(_range_around(low, high, 1), blocks - 1) / steepest
     return ops.maximum(detail, ops.clip(3 - 2 * jump, 0, 1))
+
+
+def chroma_share(low: Tensor, high: Tensor, halo: int, most_if_calm: Tensor = 1.0) -> Tensor:
+    """How much of its chroma correction a block gets, from the bounds of Y, Cb and Cr.
+
+    A network guesses colour from luma, but sensors differ in how closely it follows. So a block gets all of it only
+    at a colour edge, and none if chroma is the same as far as `halo` reaches, as in grey, toned and hazy scenes.
+    """
+    low, high = low[..., 1:], high[..., 1:]
+    own, around = (ops.max(x, axis=3, keepdims=True) for x in (high - low, _range_around(low, high, min(halo // 8, 4))))
+    calm = ops.minimum(most_if_calm, _CALM_CHROMA_SHARE)
+    share = calm + (1 - calm) * ops.minimum(own / _COLOUR_EDGE, 1)
+    return share * ops.clip((around - _ROUNDING) / (_SOME_COLOUR - _ROUNDING), 0, 1)
 
 
 def _highest_around(x: Tensor, blocks: int) -> Tensor:

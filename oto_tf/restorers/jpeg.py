@@ -70,7 +70,11 @@ class JpegRestorer(Restorer):
         # One step of a block's mean, and a slope that leaves its first frequency at zero.
         steepest = (tables[:, :1, :1] / 8 + tables[:, :1, 1:2] / 10)[..., None]
         weights *= guards.not_enlarged(low[..., :1], high[..., :1], steepest, self.halo)
-        weights *= _for_detail(high - low, step[..., None], is_chroma, halved)
+        typical = step[..., None]
+        weights *= _for_tables(typical, halved)
+        # Under fine tables calm chroma probably always was calm, and the more so where luma spans many steps.
+        if_calm = typical / 10 * ops.minimum(7 * typical / ((high - low)[..., :1] + 1e-3), 1)
+        weights *= ops.where(is_chroma, guards.chroma_share(low, high, self.halo, if_calm), 1.0)
         return self.clip(guards.weigh_blocks(estimate, weights), steps, mix=from_planes * unit)
 
 
@@ -78,21 +82,11 @@ def _typical_step(tables: Tensor) -> Tensor:
     return ops.exp(ops.mean(ops.log(tables[:, :1]), axis=2, keepdims=True))
 
 
-def _for_detail(spread: Tensor, step: Tensor, is_chroma: Tensor, halved: Tensor) -> Tensor:
-    """Each block's and plane's share of the correction, from its `spread` of values and the typical step."""
-    # In a block that spans many steps the error is noise, which no network can predict.
-    predictable = ops.minimum(7 * step / (spread + 1e-3), 1)
-    # In a calm one it would invent detail, unless coarse tables explain the calm.
-    floor = ops.minimum(ops.minimum(0.6 + step / 200, step / 10), 1)
-    # Where luma varies and chroma does not, as in grey or pansharpened scenes, it would invent colour.
-    colour = ops.max(spread[..., 1:], axis=3, keepdims=True) / ops.maximum(10, spread[..., :1] / 4)
-    share = ops.minimum(ops.where(is_chroma, floor * predictable[..., :1] + colour, floor + spread / 25), 1)
-    # With fine tables it errs more than the codec did. Halved chroma has lost detail at any quality, so some stays.
-    for_tables = ops.clip((step - USELESS_STEP) / (FULL_STEP - USELESS_STEP), 0, 1)
-    for_halved = ops.minimum((step + 0.5) / 7, 1)
-    # It borrows detail between bands that were coded alone, which may not be red, green and blue at all.
-    ceiling = ops.where(is_chroma[..., 1:2], ops.minimum(predictable, for_tables), predictable * for_tables)
-    return ops.where(halved, share * for_halved, ops.minimum(share, ceiling))
+def _for_tables(step: Tensor, halved: Tensor) -> Tensor:
+    """Each plane's share of the correction. With fine tables the network errs more than the codec did."""
+    share = (step - USELESS_STEP) / (FULL_STEP - USELESS_STEP)
+    # Halved chroma has lost detail at any quality, so some of its correction stays.
+    return ops.clip(ops.where(halved, (step + 0.5) / 7, share), 0, 1)
 
 
 def _off_the_ends(low: Tensor, high: Tensor, mean_step: Tensor, is_chroma: Tensor) -> Tensor:

@@ -30,23 +30,28 @@ class Jpeg2000Restorer(Restorer):
 
     def network_inputs(self, pixels: Tensor, parameters: Mapping[str, Tensor]) -> Any:
         gap, grey = _gap(parameters), parameters["grey"][:, None, None]
-        to_planes = ops.divide(TO_YCC, 8 * ops.sqrt(gap))
+        to_planes = ops.divide(TO_YCC, _scale(gap))
         to_planes = ops.sum(to_planes, axis=1, keepdims=True) if pixels.shape[-1] == 1 else to_planes
         return [mix_bands(pixels - 128, to_planes), ops.concatenate([ops.log(gap / 16), 2 * grey], axis=1)[..., 0]]
 
     def correction(self, estimate: Tensor, given: Given, training: bool) -> Tensor:
-        pixels, parameters, _ = given
+        pixels, parameters, planes = given
         gap, grey, strength = _gap(parameters), parameters["grey"][:, None, None], parameters["strength"][:, None, None]
         from_planes = ops.multiply(FROM_YCC, ops.sqrt(gap) * (1 - grey * _CHROMA))[:, :, : pixels.shape[-1]]
         estimate = ops.cast(estimate, "float32")
         if training or not self.guards:
             return mix_bands(estimate, from_planes)
 
-        correction = mix_bands(estimate, from_planes * strength)
         # Artifacts are about as large as the gap, so a block that varies less has little to remove, and a collar none.
-        low, high = guards.block_bounds(pixels)
+        low, high = (bound * _scale(gap)[..., None] for bound in guards.block_bounds(planes))
         weights = ops.minimum(ops.max(high - low, axis=3, keepdims=True) / gap[..., None], 1)
-        return guards.weigh_blocks(correction, ops.repeat(weights, pixels.shape[-1], axis=3))
+        weights = weights * ops.where(_CHROMA[:, 0] > 0, guards.chroma_share(low, high, self.halo), 1.0)
+        return mix_bands(guards.weigh_blocks(estimate, weights), from_planes * strength)
+
+
+def _scale(gap: Tensor) -> Tensor:
+    """The levels in one unit of the network's input."""
+    return 8 * ops.sqrt(gap)
 
 
 def _gap(parameters: Mapping[str, Tensor]) -> Tensor:

@@ -44,7 +44,7 @@ import os
 import pytest
 import torch
 import oto_tf
-from oto_tf.codecs import JPEG
+from oto_tf.codecs import JPEG, JPEG2000
 from oto_tf.layers import Restore
 from scenes import gap, scene
 
@@ -61,6 +61,8 @@ with pytest.raises(oto_tf.OtoError, match="not rescaled"):
     model(images / 255)
 os.environ["OTO_ENGINE"] = "keras"
 assert gap(oto_tf.restore(image, "jpeg:30"), restored) < 0.52
+image = JPEG2000(10).degrade(scene(96, 96))
+assert gap(oto_tf.restore(image, "jpeg2000"), image) > 0
 """
 
 

@@ -5,7 +5,7 @@ from scenes import YCBCR, gain, gap, read, scene, write
 
 import oto_tf
 from oto_tf import geo
-from oto_tf.codecs import JPEG
+from oto_tf.codecs import JPEG, parse
 
 CLEAN = scene()
 LUMA = CLEAN @ np.array([[0.299], [0.587], [0.114]])
@@ -57,6 +57,15 @@ def test_a_collar_of_any_colour_stays_flat(colour, quality):
     decoded = JPEG(quality).degrade(clean)
     restored = oto_tf.restore(decoded, JPEG(quality))
     assert gap(restored[:, :48], decoded[:, :48]) == 0 < gap(restored, decoded)
+
+
+@pytest.mark.parametrize("size", ["tiny", "fast"])
+@pytest.mark.parametrize("spec", ["jpeg:10", "jpeg:75", "jpeg:50,mode=444", "jpeg:75,mode=rgb", "jpeg2000:20"])
+def test_grey_beside_colour_is_restored_and_stays_grey(spec, size):
+    clean = np.hstack([SCENES["grey as colour"].round().astype("uint8"), CLEAN])
+    decoded = parse(spec).degrade(clean)
+    grey, before = oto_tf.restore(decoded, spec, size)[:, :64], decoded[:, :64]
+    assert gap(grey, before) > 0 and np.ptp(grey, axis=2).max() == np.ptp(before, axis=2).max()
 
 
 def test_tables_too_fine_to_improve_on_are_left_with_the_reason():

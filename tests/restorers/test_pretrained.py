@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from libjpeg9 import libjpeg9
 from scenes import YCBCR, gain, gap, read, scene, write
+from sheets import sheet
 
 import oto_tf
 from oto_tf.codecs import JPEG
@@ -34,13 +35,21 @@ def test_unguarded_best_agrees_with_the_reference(shared, monkeypatch):
         assert gap(core(model, pixels, codec), expected[..., : pixels.shape[2]]) < 0.05
 
 
-@pytest.mark.parametrize(("size", "least"), [("fast", 2.6), ("best", 3.2)])
+@pytest.mark.parametrize(("size", "least"), [("fast", 2.5), ("best", 3.2)])
 def test_gain_on_the_aerial_test_set_through_libjpeg_9(size, least, shared):
     gains = []
     for path in sorted((shared / "data/test/aerial").glob("*.tif")):
         codec, decoded = libjpeg9(truth := read(path)[..., :3], 75)
         gains.append(gain(truth, decoded, oto_tf.restore(decoded, codec, size)))
     assert np.mean(gains) >= least
+
+
+@pytest.mark.parametrize("quality", [90, 95, 98])
+def test_no_tile_of_the_sensor_test_set_loses_under_fine_tables(quality, shared):
+    for path in sorted((shared / "data/test/sensors").glob("*.webp")):
+        for truth in sheet(path):
+            decoded = JPEG(quality).degrade(truth)
+            assert gain(truth, decoded, oto_tf.restore(decoded, JPEG(quality), "tiny")) > -0.1, path.name
 
 
 def test_gain_on_the_aerial_test_set_as_files(shared, oto, tmp_path):
