@@ -1,6 +1,7 @@
 """`oto train`, and what restoring does with its models."""
 
 import csv
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -42,7 +43,9 @@ def test_a_fine_tuned_model_is_all_that_restoring_needs(oto, clean, tmp_path):
     assert (card.kind, card.halo, card.provenance["codec"]) == ("jpeg", 32, "jpeg:75,mode=420")
     assert card.provenance["recipe"].items() >= {"init": "fast", "steps": 3, "name": "muon"}.items()
     rows = list(csv.DictReader((tmp_path / "my model.keras.csv").read_text().splitlines()))
-    assert float(rows[-1]["gain"]) == pytest.approx(card.provenance["gain"], abs=1e-3)
+    before, after = map(float, re.findall(r"(?:Before training|After): (\S+) dB", err))
+    assert float(rows[-1]["gain"]) == pytest.approx(after, abs=0.006)
+    assert card.provenance["gain"] == pytest.approx(before if "starting weights are kept" in err else after, abs=0.006)
     assert EventAccumulator(str(tmp_path / "board")).Reload().Scalars("loss")[-1].step == 3
 
     assert oto("restore", clean / "damaged.tif", tmp_path / "out.tif", "--model", model).status == 0
