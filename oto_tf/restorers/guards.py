@@ -33,7 +33,7 @@ def not_enlarged(low: Tensor, high: Tensor, steepest: Tensor, halo: int) -> Tens
     There every block nearby is flat, yet some three in a row differ by more than `steepest`, which a gentle slope
     that the codec flattened could not. Its steps are real. It looks as far as a model's `halo` allows.
     """
-    blocks = min(halo // 8, 4)
+    blocks = _blocks_within(halo)
     detail = ops.clip(_highest_around(high - low, blocks) - 2, 0, 1)
     jump = _highest_around(_range_around(low, high, 1), blocks - 1) / steepest
     return ops.maximum(detail, ops.clip(3 - 2 * jump, 0, 1))
@@ -45,11 +45,15 @@ def chroma_share(low: Tensor, high: Tensor, halo: int, most_if_calm: Tensor = 1.
     A network guesses colour from luma, but sensors differ in how closely it follows. So a block gets all of it only
     at a colour edge, and none if chroma is the same as far as `halo` reaches, as in grey, toned and hazy scenes.
     """
-    low, high = low[..., 1:], high[..., 1:]
-    own, around = (ops.max(x, axis=3, keepdims=True) for x in (high - low, _range_around(low, high, min(halo // 8, 4))))
+    low, high, blocks = low[..., 1:], high[..., 1:], _blocks_within(halo)
+    own, around = (ops.max(x, axis=3, keepdims=True) for x in (high - low, _range_around(low, high, blocks)))
     calm = ops.minimum(most_if_calm, _CALM_CHROMA_SHARE)
     share = calm + (1 - calm) * ops.minimum(own / _COLOUR_EDGE, 1)
     return share * ops.clip((around - _ROUNDING) / (_SOME_COLOUR - _ROUNDING), 0, 1)
+
+
+def _blocks_within(halo: int) -> int:
+    return min(halo // 8, 4)
 
 
 def _highest_around(x: Tensor, blocks: int) -> Tensor:

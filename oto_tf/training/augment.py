@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from ..codecs.transforms import LUMA
-from .synthetic import HARD_CASES, log_uniform, shapes
+from .synthetic import HARD_CASES, filtered, log_uniform, shapes
 
 _FILTERS = (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS)
 _SHRUNK, _SHARPENED, _SHAPES = 0.30, 0.13, 0.08
@@ -62,7 +62,7 @@ def _retextured(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         change = ImageFilter.GaussianBlur(rng.uniform(0.5, 2))
     else:
         return pixels
-    return np.dstack([np.asarray(Image.fromarray(plane).filter(change)) for plane in pixels.transpose(2, 0, 1)])
+    return filtered(pixels, change)
 
 
 def _recoloured(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -11,6 +11,10 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return float(low * (high / low) ** rng.random())
 
 
+def filtered(pixels: np.ndarray, change: ImageFilter.Filter) -> np.ndarray:
+    return np.dstack([np.asarray(Image.fromarray(plane).filter(change)) for plane in pixels.transpose(2, 0, 1)])
+
+
 def shapes(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Overlapping discs, boxes and lines in the window's own colours, with a trace of its texture."""
     side, bands = pixels.shape[1:]
@@ -83,7 +87,7 @@ def unlike_bands(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def pansharpened(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """All detail is in one band that the others share, and the colour is smooth or absent."""
     pan, blur = pixels.mean(axis=2, keepdims=True), ImageFilter.GaussianBlur(rng.uniform(1.5, 5))
-    smooth = np.dstack([np.asarray(Image.fromarray(plane).filter(blur)) for plane in pixels.transpose(2, 0, 1)])
+    smooth = filtered(pixels, blur)
     brightness = smooth.mean(axis=2, keepdims=True)
     detail = (pan - brightness) * rng.uniform(1, 1.4)
     return (np.where(rng.random() < 0.7, smooth, brightness) + detail).clip(0, 255)
