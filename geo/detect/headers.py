@@ -35,7 +35,6 @@ _LOSSY_FORMATS = ("ECW", "MrSID", "AVIF", "HEIF")
 _KNOWN_FORMATS = {"AAIGrid", "BMP", "EHdr", "ENVI", "ERS", "GIF", "GTiff", "HFA", "JPEGXL", "NITF", "netCDF", "PNG"}
 _KNOWN_FORMATS |= {"PNM", "RST", "SAGA", "WEBP"}
 _FEW_TILES, _MANY_TILES = 8, 4096
-_BLOCK = 8
 _LOSSY = "stored with loss"
 
 
@@ -209,5 +208,5 @@ def _usual_tile(store: TileStore, dataset: DatasetReader) -> Detection | None:
 
 def _fill_on_one_grid(tiles: list[Box], extent: Box, origin: Point) -> bool:
     """Whether these tiles are the whole raster, and their blocks line up. Then no header need be read again."""
-    aligned = (tile for tile in tiles if tile.snapped(_BLOCK, origin).corner == tile.corner)
+    aligned = (tile for tile in tiles if tile.snapped(JPEG().grid, origin).corner == tile.corner)
     return sum((tile & extent).area for tile in aligned) == extent.area

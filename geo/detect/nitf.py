@@ -5,13 +5,13 @@ import re
 import struct
 from typing import BinaryIO
 
-from ..read.signatures import JPEG_START
+from ..read.signatures import JP2_START, JPEG_START
 
 SIGNATURES = (b"NITF02.10", b"NSIF01.00", b"NITF02.00")
 _HEADER_LENGTH_AT = 354
 # In version 2.0, this downgrading code adds a field before the lengths.
 _DOWNGRADE_AT, _BY_EVENT, _EVENT_LENGTH = 280, b"999998", 40
-_STREAM_STARTS = (b"\xff", b"\x00\x00\x00\x0cjP")
+_STREAM_STARTS = (b"\xff", JP2_START)
 _ABSENT, _PIECE = 0xFFFFFFFF, 2**20
 
 

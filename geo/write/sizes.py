@@ -18,7 +18,7 @@ from .quality import Window
 from .windows import evenly, roughness
 
 # As measured on training tiles: a restored result over its lossy source, and an exact one over the raw pixels.
-_TIMES_THE_SOURCE, _EXACT_SHARE = {"jpg": 3.0, "jp2": 2.3}, {"png": 0.6, "jpg": 0.5, "jp2": 0.45}
+_TIMES_THE_SOURCE, _EXACT_SHARE = {"jpg": 2.8, "jp2": 2.3}, {"png": 0.6, "jpg": 0.5, "jp2": 0.45}
 _USUAL_SOURCE_SHARE, _OVERVIEWS = 0.07, 4 / 3
 _WINDOWS = 6
 
