@@ -41,7 +41,7 @@ class Grades(NamedTuple):
         """The blocks to restore. One alone may fit by chance, so its neighbours count too."""
         if not self.supports.size:
             return self.supports
-        doubtful = self.clipped & (_count_near(self.supports) == 0) if self.clipped.any() else self.clipped
+        doubtful = self.clipped & ~_between(self.supports) if self.clipped.any() else self.clipped
         if not self.contradicts.any():
             return ~doubtful
         # A block that supports must lie in a square with no contradiction. Any other must be far from all.
@@ -124,3 +124,10 @@ def _count(flags: np.ndarray, side: int) -> np.ndarray:
 
 def _count_near(flags: np.ndarray) -> np.ndarray:
     return _count(np.pad(flags, _NEAR), 2 * _NEAR + 1)
+
+
+def _between(flags: np.ndarray) -> np.ndarray:
+    """Whether there are true ones near each block, in opposite directions. Any rectangle that holds those holds it."""
+    corners = _count(np.pad(flags, _NEAR), _NEAR + 1) > 0
+    above, below = corners[:-_NEAR], corners[_NEAR:]
+    return above[:, :-_NEAR] & below[:, _NEAR:] | above[:, _NEAR:] & below[:, :-_NEAR]

@@ -56,3 +56,12 @@ def test_spiht_is_simulated_about_as_coarsely_as_it_codes(ratio):
     clean, codec = scene(96, 96, 1), SPIHT(ratio)
     simulated = codec.compress_again(codec.passes(1, clean.dtype)[0], clean[None])[0]
     assert abs(gain(clean, codec.degrade(clean), simulated)) < 2
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_clipped_blocks_are_restored_inside_a_jpeg_and_left_beside_it(turns):
+    pixels = np.rot90(JPEG(30).degrade(scene(96, 96, 1) // 2 + 60), -turns).copy()
+    foreign = np.random.default_rng(0).choice(np.uint8([200, 230, 255]), (96, 32, 1))
+    pixels[:, 64:], pixels[40:48, 24:32] = foreign, foreign[:8, :8]
+    where = np.rot90(JPEG(30).borne_out(np.rot90(pixels, turns), None, (0, 0)), -turns)
+    assert where[:, :56].all() and not where[:, 64:].any()
