@@ -74,11 +74,13 @@ class Checks:
         known = None if self.valid is None else self._lines(self.valid).min(axis=-1)
         steps = signs.steps_along(lines := self._lines(self.stored), known)
         steps *= np.float32(self.pass_.gain)
-        unusual = signs.unusual(steps, self.codec.bands_alone) | self.codec.is_unusual(self.pass_)
+        periodic, aligned = signs.stripes(steps)
+        unusual = (periodic > 0) | signs.drawn(steps, self.codec.bands_alone) | self.codec.is_unusual(self.pass_)
         # Flat squares are either blocking or the pixels of an enlargement, which a back-test would move off the grid.
         # The higher the steps between them, the less likely it is that the codec made them of a slope.
-        stairs = signs.stairs(steps, self.codec.grid) / (self.codec.highest_stair(self.pass_) + 1e-6)
-        ceilings = np.where(stairs > 0, np.clip(1 - 1.5 * stairs, 0, _SHARE_OF_STAIRS), 1)
+        squares, heights = signs.stairs(steps, self.codec.grid)
+        heights /= self.codec.highest_stair(self.pass_) + 1e-6
+        ceilings = 1 - squares * np.clip(1.5 * heights, 1 - _SHARE_OF_STAIRS, 1)
         clipped = signs.clipped(lines, known, steps, self._ends, self.pass_.gain)
         np.minimum(ceilings, self.codec.clipped_share, out=ceilings, where=clipped)
         if len(doubtful := np.flatnonzero(unusual & (shares * ceilings > 0))):
@@ -87,13 +89,14 @@ class Checks:
                 windows = np.stack([fill_masked(*each, 0) for each in zip(windows, known[..., None], strict=True)])
             compress = partial(self.codec.compress_again, self.pass_)
             shares[doubtful] *= back_test.safe_shares(windows, known, compress, self.restore)
-        np.minimum(shares, ceilings, out=shares)
+        # Of pure stripes a codec keeps little but the stripes, so a model passes the test whatever the scene was.
+        np.minimum(shares * (1 - periodic) * (1 - aligned), ceilings, out=shares)
         return clipped
 
     def _grey(self) -> np.ndarray:
         """Whether each cell's bands are equal."""
-        rows = self.cells.windows(self.stored, self.held, part=(signs.LINES, slice(None)))
-        return np.equal(rows, rows[..., :1]).all(axis=(1, 2, 3))
+        lines = self._lines(self.stored)
+        return np.equal(lines, lines[..., :1]).all(axis=(1, 2, 3))
 
     @property
     def _ends(self) -> np.ndarray:

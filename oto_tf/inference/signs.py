@@ -6,11 +6,12 @@ LINES = slice(5, None, 17)
 """The rows and columns of a cell that are looked at. Each has another place in its block."""
 
 # Each is passed by fewer than one cell in a hundred of the training imagery.
-_STRIPED, _DRAWN = 0.33, 0.16
+_DRAWN = 0.16
 _UNLIKE_BANDS = {False: 0.33, True: 0.65}  # By whether they were coded alone, which gives each its own noise.
 _CLIPPED, _NEAR_THE_END = 0.07, 6
-# The share of a cell's variation that lies on the 8 px grid. A codec of larger blocks blurs edges there.
-_STAIRS, _BLURRED_STAIRS = 0.8, 0.3
+# Ranges of the share of a cell's variation.
+_ONE_FREQUENCY, _ONE_AXIS = (0.33, 0.9), (0.7, 1.0)
+_STAIRS, _BLURRED_STAIRS = (0.55, 0.8), (0.25, 0.3)  # On the 8 px grid, where a codec of larger blocks blurs edges.
 _BLOCK = 8
 
 
@@ -23,19 +24,28 @@ def steps_along(lines: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
     return steps if valid is None else steps * (valid[..., 1:] & valid[..., :-1])
 
 
-def unusual(steps: np.ndarray, bands_alone: bool) -> np.ndarray:
-    """Whether each cell has stripes, line work or packed data. The steps are on the 8-bit scale."""
+def stripes(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How far one frequency dominates each cell, and how far one axis does, from 0 in a photograph to 1.
+
+    A codec spreads stripes that follow its grid over several frequencies. The steps are on the 8-bit scale.
+    """
+    (cells, count), length = steps.shape[1:3], steps.shape[3] + 1
+    power = np.square(np.abs(np.fft.rfft(steps[len(steps) // 2], length))).reshape(cells, 2, count // 2, -1).sum(2)
+    # The lowest frequencies are shading, and the constant keeps a nearly flat cell from counting.
+    peak, (across, down) = (power[..., 4:-1] + power[..., 5:]).max(2).sum(1), power.sum(2).T
+    total = across + down + count * length**2
+    return np.interp(peak / total, _ONE_FREQUENCY, (0, 1)), np.interp(abs(across - down) / total, _ONE_AXIS, (0, 1))
+
+
+def drawn(steps: np.ndarray, bands_alone: bool) -> np.ndarray:
+    """Whether each cell has line work or packed data."""
 
     def mean(values: np.ndarray) -> np.ndarray:
         return np.einsum("bcls->c", values, dtype="float32") / max(values[:, 0].size, 1)
 
-    sizes, (cells, count), length = np.abs(steps), steps.shape[1:3], steps.shape[3] + 1
-    power = np.square(np.abs(np.fft.rfft(steps[len(steps) // 2], length))).reshape(cells, 2, count // 2, -1).sum(2)
-    # The lowest frequencies are shading, and the constant keeps a nearly flat cell from counting.
-    peak = (power[..., 4:-1] + power[..., 5:]).max(2).sum(1) / (power.sum((1, 2)) + 4 * count * length**2)
+    sizes = np.abs(steps)
     apart = mean(np.abs(np.diff(steps, axis=0))) / (mean(sizes) + (3 if bands_alone else 8))
-    drawn = mean(sizes > 96) / (mean(sizes > 16) + 0.02)
-    return (peak > _STRIPED) | (apart > _UNLIKE_BANDS[bands_alone]) | (drawn > _DRAWN)
+    return (apart > _UNLIKE_BANDS[bands_alone]) | (mean(sizes > 96) / (mean(sizes > 16) + 0.02) > _DRAWN)
 
 
 def clipped(
@@ -49,13 +59,13 @@ def clipped(
     return result
 
 
-def stairs(steps: np.ndarray, block: int) -> np.ndarray:
-    """For a cell that is made of flat squares of 8 px or more, the typical step between them; for others, 0.
+def stairs(steps: np.ndarray, block: int) -> tuple[np.ndarray, np.ndarray]:
+    """How far each cell is made of flat squares of 8 px or more, from 0 to 1, and the typical step between them.
 
     The edges of a codec's larger `block` do not count.
     """
     energy = np.einsum("bcls,bcls->cs", steps, steps) / (steps.shape[0] * steps.shape[2])
     if block > _BLOCK:
         energy[:, block - 1 :: block] = 0
-    edges, least = energy[:, _BLOCK - 1 :: _BLOCK], _BLURRED_STAIRS if block > _BLOCK else _STAIRS
-    return np.sqrt(edges.mean(axis=1)) * (edges.sum(axis=1) > least * energy.sum(axis=1))
+    edges, between = energy[:, _BLOCK - 1 :: _BLOCK], _BLURRED_STAIRS if block > _BLOCK else _STAIRS
+    return np.interp(edges.sum(axis=1) / (energy.sum(axis=1) + 1e-6), between, (0, 1)), np.sqrt(edges.mean(axis=1))

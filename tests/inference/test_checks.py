@@ -8,7 +8,7 @@ from scenes import YCBCR, gain, gap, read, scene, vrt, write
 
 import oto_tf
 from oto_tf import geo
-from oto_tf.codecs import JPEG, JPEG2000
+from oto_tf.codecs import JPEG, JPEG2000, SPIHT
 from oto_tf.codecs.cells import CELL, Cells
 from oto_tf.geometry import Box
 from oto_tf.inference.restoration import Restoration
@@ -94,6 +94,14 @@ def grid_lines():
 @pytest.mark.filterwarnings("ignore:The image was left")
 def test_what_is_unlike_a_photograph_does_not_come_out_worse(make, codec):
     decoded = codec.degrade(clean := make())
+    assert gain(clean, decoded, oto_tf.restore(decoded, codec)) > -0.1
+
+
+@pytest.mark.parametrize("codec", [JPEG(50, "grey"), SPIHT(8)], ids=str)
+@pytest.mark.parametrize("period", [2.0, 2.2, 2.7, 4.0, 5.3])
+def test_rows_along_the_grid_that_pass_the_back_test_do_not_come_out_worse(period, codec):
+    wave = 12 * np.cos(2 * np.pi * np.arange(128) / period) + np.random.default_rng(0).normal(0, 2, (128, 128))
+    decoded = codec.degrade(clean := (wave + 110).round().astype("uint8")[..., None])
     assert gain(clean, decoded, oto_tf.restore(decoded, codec)) > -0.1
 
 
