@@ -19,6 +19,7 @@ from onnx import TensorProto, helper, numpy_helper
 from ..blocks.base import Tensor
 from ..int8.graph import int8_graph
 from ..restorers.base import Given, Restorer
+from ..restorers.guards import weigh_blocks
 from ..saving import restorer_from_bytes
 from .archive import Graphs, pack
 
@@ -36,11 +37,15 @@ def convert(content: bytes, precision: str) -> Graphs:
     else:
         graphs = {"network": _traced(network, [inputs], ["estimate"])}
     _make_external(graphs["network"], "condition")
+    parameters, shares = _parameters(restorer), []
+    if restorer.guards_blocks and restorer.guards:
+        graphs["guards"] = _traced(restorer.block_shares, [planes, parameters], ["shares"])
+        shares = [_image("shares", design.bands)]
     for bands in restorer.band_counts:
-        pixels, parameters = _image("pixels", bands), _parameters(restorer)
+        pixels = _image("pixels", bands)
         outputs = [spec.name for spec in keras.tree.flatten(inputs)]
         before = _traced(restorer.network_inputs, [pixels, parameters], outputs)
-        specs = [_image("estimate", design.bands), pixels, parameters, planes]
+        specs = [_image("estimate", design.bands), Given(pixels, parameters, planes), *shares]
         after = _traced(partial(_restored, restorer), specs, ["restored"])
         for name, graph in (("before", before), ("after", after)):
             graphs |= {f"{name}-{bands}-float32": graph, f"{name}-{bands}-uint8": _on_bytes(graph)}
@@ -56,8 +61,9 @@ def whole_graph(restorer: Restorer) -> onnx.ModelProto:
     return _traced(restore, [_image("pixels", restorer.card.bands), _parameters(restorer)], ["restored"])
 
 
-def _restored(restorer: Restorer, estimate: Tensor, *given: Any) -> Tensor:
-    return given[0] + restorer.correction(estimate, Given(*given), False)
+def _restored(restorer: Restorer, estimate: Tensor, given: Given, shares: Tensor = None) -> Tensor:
+    estimate = estimate if shares is None else weigh_blocks(estimate, shares)
+    return given.pixels + restorer.correction(estimate, given, False)
 
 
 def _image(name: str, bands: int) -> tf.TensorSpec:

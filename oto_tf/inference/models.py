@@ -149,5 +149,5 @@ def _start_engine(model: LocalModel, runtime: Runtime) -> Engine:
 
         return engine(restorer_from_bytes(model.read(), bfloat16=runtime.precision == "bfloat16"))
     if model.content is None and (runtime.precision == "int8" or not model.card.provenance.get("int8")):
-        return OnnxEngine(unpack(graphs_of(model.card.name).read_bytes()))
-    return OnnxEngine(converted(model.read(), model.digest, runtime.precision))
+        return OnnxEngine(unpack(graphs_of(model.card.name).read_bytes()), model.card.alignment)
+    return OnnxEngine(converted(model.read(), model.digest, runtime.precision), model.card.alignment)

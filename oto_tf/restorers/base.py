@@ -15,6 +15,7 @@ from ..errors import ArgumentError
 from ..geometry import round_up
 from ..int8.dataflow import Steps
 from ..networks import Network
+from .guards import weigh_blocks
 
 
 class Given(NamedTuple):
@@ -30,6 +31,7 @@ class Restorer(keras.Model):
 
     `pixels` is (batch, height, width, 1 or 3) on the 8-bit scale, of any height and width, with the block grid at
     the origin. Each parameter has one value a sample. With `training=True` nothing limits the network's estimate.
+    Only the network and `block_shares` look beyond an aligned row of blocks, so an engine may run the rest in strips.
 
     Args:
         network: The network.
@@ -50,6 +52,8 @@ class Restorer(keras.Model):
     """The period of the block grid that it relies on."""
     guard_reach: ClassVar[int] = 0
     """How far the guards look, in pixels, around a block."""
+    guards_blocks: ClassVar[bool] = False
+    """Whether it has `block_shares`."""
     tolerates_bfloat16: ClassVar[bool] = True
     provenance: Provenance
     int8_steps: Steps | None
@@ -94,6 +98,10 @@ class Restorer(keras.Model):
         """The planes, or a list of them and a condition, from float32 pixels whose sides are aligned."""
         raise NotImplementedError
 
+    def block_shares(self, planes: Tensor, parameters: Mapping[str, Tensor]) -> Tensor:
+        """How much of the network's output each 8x8 block gets, as (batch, height / 8, width / 8, planes)."""
+        raise NotImplementedError
+
     def correction(self, estimate: Tensor, given: Given, training: bool) -> Tensor:
         """What to add to the pixels, from the network's output."""
         raise NotImplementedError
@@ -111,7 +119,10 @@ class Restorer(keras.Model):
         padded = pad_to_multiple(pixels, self.alignment)
         prepared = self.network_inputs(padded, parameters)
         given = Given(padded, parameters, keras.tree.flatten(prepared)[0])
-        correction = self.correction(network(prepared, training=training), given, bool(training))
+        estimate = network(prepared, training=training)
+        if self.guards_blocks and self.guards and not training:
+            estimate = weigh_blocks(estimate, self.block_shares(given.planes, parameters))
+        correction = self.correction(estimate, given, bool(training))
         return pixels + ops.cast(crop_like(correction, pixels), "float32")
 
     def predict_pixels(self, pixels: Tensor, parameters: Mapping[str, Tensor]) -> Tensor:

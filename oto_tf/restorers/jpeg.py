@@ -35,6 +35,7 @@ class JpegRestorer(Restorer):
     parameters: ClassVar = {"tables": ((2, 64), "float32"), "mode": ((), "int32")}
     grid = 8
     guard_reach = guards.REACH
+    guards_blocks = True
     conditions = 2 * 64 + 1 + _FLAGS.shape[1]
 
     def __init__(self, network: Network, *args: Any, **kwargs: Any) -> None:
@@ -50,32 +51,29 @@ class JpegRestorer(Restorer):
         condition = ops.concatenate([shape, ops.log(step[:, 0] / 32), 2 * ops.take(_FLAGS, mode, axis=0)], axis=1)
         return [mix_bands(pixels - 128, to_planes / (6 * ops.sqrt(step))), condition]
 
-    def correction(self, estimate: Tensor, given: Given, training: bool) -> Tensor:
-        pixels, parameters, planes = given
-        tables, mode = parameters["tables"], parameters["mode"]
-        step, flags = _typical_step(tables), ops.take(_FLAGS, mode, axis=0)
-        unit, from_planes = ops.sqrt(step), ops.take(_FROM_PLANES, mode, axis=0)[:, :, : pixels.shape[-1]]
-        if training:
-            return mix_bands(ops.cast(estimate, "float32"), from_planes * unit)
-
-        # Subsampled chroma was quantised on another grid, so it has no interval here.
-        subsampled = flags[:, :1, None] > 0
-        chroma = ops.where(subsampled, _NO_LIMIT, tables[:, 1:])
-        steps = ops.concatenate([tables[:, :1], chroma, chroma], axis=1) / unit
-        if not self.guards:
-            return self.clip(estimate, steps, mix=from_planes * unit)
-        low, high = (bound * 6 * unit[..., None] for bound in guards.block_bounds(planes))
-        halved, is_chroma = subsampled[..., None] & _CHROMA, (flags[:, None, None, 2:3] == 0) & _CHROMA
-        weights = guards.not_flat(low, high) * _off_the_ends(low, high, tables[:, None, :1, :1], is_chroma)
+    def block_shares(self, planes: Tensor, parameters: Mapping[str, Tensor]) -> Tensor:
+        tables, flags = parameters["tables"], ops.take(_FLAGS, parameters["mode"], axis=0)[:, None, None]
+        step = _typical_step(tables)[..., None]
+        low, high = (bound * 6 * ops.sqrt(step) for bound in guards.block_bounds(planes))
+        halved, is_chroma = (flags[..., :1] > 0) & _CHROMA, (flags[..., 2:3] == 0) & _CHROMA
+        shares = guards.not_flat(low, high) * _off_the_ends(low, high, tables[:, None, :1, :1], is_chroma)
         # One step of a block's mean, and a slope that leaves its first frequency at zero.
         steepest = (tables[:, :1, :1] / 8 + tables[:, :1, 1:2] / 10)[..., None]
-        weights *= guards.not_enlarged(low[..., :1], high[..., :1], steepest, self.halo)
-        typical = step[..., None]
-        weights *= _for_tables(typical, halved)
+        shares *= guards.not_enlarged(low[..., :1], high[..., :1], steepest, self.halo)
+        shares *= _for_tables(step, halved)
         # Under fine tables calm chroma probably always was calm, and the more so where luma spans many steps.
-        if_calm = typical / 10 * ops.minimum(7 * typical / ((high - low)[..., :1] + 1e-3), 1)
-        weights *= ops.where(is_chroma, guards.chroma_share(low, high, self.halo, if_calm), 1.0)
-        return self.clip(guards.weigh_blocks(estimate, weights), steps, mix=from_planes * unit)
+        if_calm = step / 10 * ops.minimum(7 * step / ((high - low)[..., :1] + 1e-3), 1)
+        return shares * ops.where(is_chroma, guards.chroma_share(low, high, self.halo, if_calm), 1.0)
+
+    def correction(self, estimate: Tensor, given: Given, training: bool) -> Tensor:
+        tables, mode = given.parameters["tables"], given.parameters["mode"]
+        unit = ops.sqrt(_typical_step(tables))
+        from_planes = ops.take(_FROM_PLANES, mode, axis=0)[:, :, : given.pixels.shape[-1]] * unit
+        if training:
+            return mix_bands(ops.cast(estimate, "float32"), from_planes)
+        # Subsampled chroma was quantised on another grid, so it has no interval here.
+        chroma = ops.where(ops.take(_FLAGS, mode, axis=0)[:, :1, None] > 0, _NO_LIMIT, tables[:, 1:])
+        return self.clip(estimate, ops.concatenate([tables[:, :1], chroma, chroma], axis=1) / unit, mix=from_planes)
 
 
 def _typical_step(tables: Tensor) -> Tensor:

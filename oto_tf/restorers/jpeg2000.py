@@ -26,6 +26,7 @@ class Jpeg2000Restorer(Restorer):
     kind = "jpeg2000"
     parameters: ClassVar = dict.fromkeys(("gap", "grey", "strength"), ((), "float32"))
     grid = 8
+    guards_blocks = True
     conditions = 2
 
     def network_inputs(self, pixels: Tensor, parameters: Mapping[str, Tensor]) -> Any:
@@ -34,19 +35,17 @@ class Jpeg2000Restorer(Restorer):
         to_planes = ops.sum(to_planes, axis=1, keepdims=True) if pixels.shape[-1] == 1 else to_planes
         return [mix_bands(pixels - 128, to_planes), ops.concatenate([ops.log(gap / 16), 2 * grey], axis=1)[..., 0]]
 
-    def correction(self, estimate: Tensor, given: Given, training: bool) -> Tensor:
-        pixels, parameters, planes = given
-        gap, grey, strength = _gap(parameters), parameters["grey"][:, None, None], parameters["strength"][:, None, None]
-        from_planes = ops.multiply(FROM_YCC, ops.sqrt(gap) * (1 - grey * _CHROMA))[:, :, : pixels.shape[-1]]
-        estimate = ops.cast(estimate, "float32")
-        if training or not self.guards:
-            return mix_bands(estimate, from_planes)
-
+    def block_shares(self, planes: Tensor, parameters: Mapping[str, Tensor]) -> Tensor:
+        gap, strength = _gap(parameters)[..., None], parameters["strength"][:, None, None, None]
+        low, high = (bound * _scale(gap) for bound in guards.block_bounds(planes))
         # Artifacts are about as large as the gap, so a block that varies less has little to remove, and a collar none.
-        low, high = (bound * _scale(gap)[..., None] for bound in guards.block_bounds(planes))
-        weights = ops.minimum(ops.max(high - low, axis=3, keepdims=True) / gap[..., None], 1)
-        weights = weights * ops.where(_CHROMA[:, 0] > 0, guards.chroma_share(low, high, self.halo), 1.0)
-        return mix_bands(guards.weigh_blocks(estimate, weights), from_planes * strength)
+        shares = strength * ops.minimum(ops.max(high - low, axis=3, keepdims=True) / gap, 1)
+        return shares * ops.where(_CHROMA[:, 0] > 0, guards.chroma_share(low, high, self.halo), 1.0)
+
+    def correction(self, estimate: Tensor, given: Given, training: bool) -> Tensor:
+        gap, grey = _gap(given.parameters), given.parameters["grey"][:, None, None]
+        from_planes = ops.multiply(FROM_YCC, ops.sqrt(gap) * (1 - grey * _CHROMA))[:, :, : given.pixels.shape[-1]]
+        return mix_bands(ops.cast(estimate, "float32"), from_planes)
 
 
 def _scale(gap: Tensor) -> Tensor:

@@ -13,7 +13,6 @@ from oto_tf.inference import models
 from oto_tf.int8.graph import int8_graph
 from oto_tf.int8.simulation import Simulation, calibrate
 from oto_tf.metrics import psnr
-from oto_tf.restorers.base import Given
 from oto_tf.weights import graphs_of, pretrained_names
 
 SPECS = {"jpeg": "jpeg:30", "jpeg2000": "jpeg2000:20", "spiht": "spiht:16"}
@@ -37,11 +36,12 @@ def test_the_stages_around_the_network_equal_the_keras_restorer(name):
         batched = {key: value[None] for key, value in parameters.items()}
         planes, condition = model.network_inputs(pixels, batched)
         estimate = np.random.default_rng(0).normal(0, 1, (1, 96, 96, model.card.bands)).astype("float32")
-        restored = np.asarray(pixels + model.correction(estimate, Given(pixels, batched, planes), False))
+        restored = np.asarray(model.run_with(lambda *_, given=estimate, **__: given, batched | {"pixels": pixels}))
         for dtype, expected in {"float32": restored, "uint8": restored.clip(0, 255)}.items():
             values = batched | {"pixels": pixels.astype(dtype), "estimate": estimate}
             values |= engine.run_graph(f"before-{bands}-{dtype}", values)
             assert gap(values["planes"], np.asarray(planes)) < 1e-4 > gap(values["condition"], np.asarray(condition))
+            values |= engine.run_graph("guards", values) if model.guards_blocks else {}
             result = engine.run_graph(f"after-{bands}-{dtype}", values)["restored"]
             assert result.dtype == dtype and gap(result, expected) < (0.501 if dtype == "uint8" else 0.001)
 
@@ -120,3 +120,14 @@ def test_the_integer_dataflow_is_the_keras_network_but_for_rounding(name):
     inputs = model.network_inputs(pixels, {key: value[None] for key, value in parameters.items()})
     roomy = {key: 3 * np.array(steps) for key, steps in calibrate(model.network, [inputs]).items()}
     assert gap(np.asarray(Exact(model.network, roomy)(inputs)), np.asarray(model.network(inputs))) < 0.005
+
+
+@pytest.mark.parametrize("name", ["jpeg-tiny", "jpeg2000-tiny", "spiht-fast"])
+@pytest.mark.parametrize("wanted", [Box(0, 0, 96, 96), Box(32, 32, 64, 96)])
+def test_strips_give_the_pixels_of_one_pass(name, wanted, monkeypatch):
+    model = models.resolve(name)
+    _, pixels, parameters = degraded(model.card, model.card.bands)
+    whole = model.engine().run(pixels, parameters)
+    monkeypatch.setattr("oto_tf.inference.engines.onnx._STRIP_PIXELS", 20 * 96)
+    inside = np.s_[:, *wanted.within(Box(0, 0, 96, 96))]
+    assert gap(model.engine().run(pixels, parameters, wanted)[inside], whole[inside]) < 1e-3 < gap(whole, pixels)

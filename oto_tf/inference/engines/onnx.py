@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ...geometry import Box
+from ...geometry import Box, round_up
 from ...graphs.archive import Graphs
 
 _CONDITIONS_KEPT = 100  # Every JPEG quality. A session takes about 1 MB, and as long to start as 0.1 Mpx to restore.
+_STRIP_PIXELS = 2**16  # As floats they stay in the cache, where a pass over them is several times faster.
 
 
 class OnnxEngine:
     """Each call runs in the caller's thread alone. Chunks fill the cores, and no pool is lost in a fork."""
 
-    def __init__(self, graphs: Graphs) -> None:
-        self.graphs = graphs
+    def __init__(self, graphs: Graphs, alignment: int) -> None:
+        self.graphs, self.alignment = graphs, alignment
         onnx_runtime()  # Here, and not in two threads at once, as its allocator is registered only once.
         self._stages = cache(self._session)
         self._networks = lru_cache(_CONDITIONS_KEPT)(self._session)
@@ -29,9 +30,10 @@ class OnnxEngine:
         height, width = pixels.shape[1:3]
         top, left, bottom, right = wanted or (0, 0, height, width)
         values["halo"] = np.array([top, left, height - bottom, width - right], "int64")
-        for name in (f"before-{form}", "network", f"after-{form}"):
-            values |= self.run_graph(name, values)
-        return values["restored"]
+        values |= self._in_strips(f"before-{form}", values, 0, height)
+        for name in ("guards", "network"):
+            values |= self.run_graph(name, values) if name in self.graphs else {}
+        return self._in_strips(f"after-{form}", values, top, bottom)["restored"]
 
     def run_graph(self, name: str, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """One graph's outputs. It takes the inputs that it needs from `values`."""
@@ -39,6 +41,25 @@ class OnnxEngine:
         session = self._networks(name, values["condition"].tobytes()) if conditioned else self._stages(name)
         results = session.run(None, {each.name: values[each.name] for each in session.get_inputs()})
         return {each.name: result for each, result in zip(session.get_outputs(), results, strict=True)}
+
+    def _in_strips(self, name: str, values: Mapping[str, np.ndarray], top: int, bottom: int) -> dict[str, np.ndarray]:
+        """As `run_graph`, for some rows of the images. The other rows of an output are zeros."""
+        images, height, width, _ = values["pixels"].shape
+        rows = round_up(_STRIP_PIXELS // width + 1, self.alignment)
+        if images > 1 or rows >= height:
+            return self.run_graph(name, values)
+
+        def strip(value: np.ndarray, start: int) -> np.ndarray:
+            scale = height // value.shape[1] if value.ndim == 4 else 0  # A map may have one value for each block.
+            return value[:, start // scale : min(start + rows, bottom) // scale] if scale else value
+
+        results: dict[str, np.ndarray] = {}
+        for start in range(top, bottom, rows):
+            for key, part in self.run_graph(name, {key: strip(value, start) for key, value in values.items()}).items():
+                if key not in results:
+                    results[key] = np.zeros((1, height, *part.shape[2:]) if part.ndim == 4 else part.shape, part.dtype)
+                strip(results[key], start)[:] = part
+        return results
 
     def _session(self, name: str, condition: bytes | None = None) -> Any:
         runtime = onnx_runtime()
