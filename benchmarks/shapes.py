@@ -32,7 +32,7 @@ def main() -> None:
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
     tiles = training_tiles(options.data, "jpeg")
-    settings = {"steps": options.steps, "batch": 64, "patch": 96, "rate": 0.003, "workers": 1, "overwrite": True}
+    settings = {"steps": options.steps, "rate": 0.003, "workers": 1, "overwrite": True}
     print("shape,multiply_adds,gain")
     for name in options.only:
         card = oto_tf.train(tiles, options.work / f"{name}.keras", "jpeg", arch=SHAPES[name], **settings).card
