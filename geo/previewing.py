@@ -34,7 +34,7 @@ class Preview:
     Attributes:
         source: The source's name, without any secret.
         summary: What would be done to the files that were sampled.
-        estimated_gain: In dB of PSNR. It is 0 if nothing would be restored, and NaN if the codec cannot be simulated.
+        estimated_gain: In dB of PSNR. It is 0 if nothing would be restored, and NaN if it cannot be estimated.
         gain_range: The true gain lies between these about 19 times in 20.
         seconds: The time of a whole run on this machine, for each model.
         output_bytes: The size of the result.
@@ -57,7 +57,7 @@ class Preview:
     def facts(self) -> list[tuple[str, str]]:
         """Titles and sentences."""
         if np.isnan(self.estimated_gain):
-            gain = "unknown, because this compression cannot be simulated here"
+            gain = "unknown, because the image is too small or its codec cannot be simulated"
         elif self.gain_range[1]:
             gain = "about {:+.1f} dB of PSNR, probably {:+.1f} to {:+.1f}".format(self.estimated_gain, *self.gain_range)
         else:

@@ -15,7 +15,7 @@ from oto_tf.weights import pretrained_names
 
 from .sampling import Sample, Window
 
-_OVERVIEWS = 4 / 3
+_COG_TILE = 512  # Overviews are added until one fits in a tile.
 # Reading, the scratch file and the overviews take about twice as long as compressing the result.
 _FILE_WORK = 3
 
@@ -33,8 +33,8 @@ def output_cost(sample: Sample) -> tuple[int, float]:
                 started = time.thread_time()
                 target.write(pixels)
             seconds += weight * (time.thread_time() - started)
-            size += weight * len(file)
-    return round(size * _OVERVIEWS), seconds * _FILE_WORK / threads_for([])
+            size += weight * len(file) * _with_overviews(max(window.result_shape))
+    return round(size), seconds * _FILE_WORK / threads_for([])
 
 
 def model_seconds(sample: Sample) -> dict[str, float]:
@@ -45,6 +45,11 @@ def model_seconds(sample: Sample) -> dict[str, float]:
     window = max((window for window, _ in restored), key=lambda window: window.box.area)
     values = sum(weight * each.stored.size for each, weight in restored)
     return {name: values * _seconds_a_value(window, model) for name, model in _models(window).items()}
+
+
+def _with_overviews(side: float) -> float:
+    """The pixels of a result with its overviews, over those without."""
+    return 1 + _with_overviews(side / 2) / 4 if side > _COG_TILE else 1
 
 
 def _models(window: Window) -> dict[str, Model]:

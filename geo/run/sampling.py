@@ -38,6 +38,7 @@ class Window:
         restoration: How most of the window is restored, if any of it is.
         stored: Its image bands, masked where they are not valid.
         restored: The same after restoring.
+        result_shape: The height and width of the result that it goes into.
     """
 
     file: Raster
@@ -46,6 +47,7 @@ class Window:
     restoration: Restoration | None
     stored: np.ma.MaskedArray
     restored: np.ma.MaskedArray
+    result_shape: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -128,4 +130,4 @@ def _window(source: RestoredSource, region: Region, box: Box) -> Window | None:
     if not stored.count():
         return None
     largest = max(decision.patches_of(file, box), key=lambda patch: patch.box.area, default=None)
-    return Window(file, decision, box, largest and largest.restoration, stored, restored)
+    return Window(file, decision, box, largest and largest.restoration, stored, restored, source.raster.shape)

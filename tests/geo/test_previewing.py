@@ -67,11 +67,13 @@ def test_a_folder_and_a_mosaic_are_sampled(tmp_path):
     files = [write(folder / f"{i}.tif", soft(64, 64), transform=place, **YCBCR) for i, place in enumerate(places)]
     mosaic = vrt(folder / ".all.vrt", (64, 10**6), [(file, 0, 20_003 * i) for i, file in enumerate(files)])
     alone = geo.preview(files[0])
-    for source in (folder, mosaic, files):
+    for source, overviews in ((folder, 1), (mosaic, 4 / 3), (files, 4 / 3)):
         result = geo.preview(source)
         assert (result.pixels, result.windows) == (pytest.approx(40 * 64 * 64, rel=0.01), sampling.WINDOWS)
         assert result.estimated_gain == pytest.approx(alone.estimated_gain, abs=0.02)
-        assert result.output_bytes == pytest.approx(40 * alone.output_bytes, rel=0.02)
+        assert result.output_bytes == pytest.approx(40 * alone.output_bytes * overviews, rel=0.02)
+    geo.restore(files[0], tmp_path / "out.tif")
+    assert alone.output_bytes == pytest.approx((tmp_path / "out.tif").stat().st_size, rel=0.2)
 
 
 def test_a_vast_raster_costs_no_more(tmp_path):
