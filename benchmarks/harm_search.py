@@ -52,6 +52,16 @@ def jpeg(stem: Path, clean: np.ndarray, rng: Random, grey: float = 0.2) -> Case:
     return Case(stem.with_suffix(".tif"), f"JPEG {quality}, {mode}", clean)
 
 
+def odd_tables(stem: Path, clean: np.ndarray, rng: Random) -> Case:
+    """Each table rises or falls with frequency, and is more or less irregular."""
+    levels, slopes = np.log([between(rng, 3, 45) for _ in range(2)]), rng.uniform(-0.25, 0.3, 2)
+    frequency = np.indices((8, 8)).sum(axis=0).ravel() - 7
+    logs = levels[:, None] + slopes[:, None] * frequency + rng.normal(0, between(rng, 0.02, 0.8), (2, 64))
+    tables, subsampling = np.exp(logs).round().clip(1, 255).astype(int).tolist(), str(rng.choice(["4:4:4", "4:2:0"]))
+    Image.fromarray(clean).save(file := stem.with_suffix(".jpg"), qtables=tables, subsampling=subsampling)
+    return Case(file, f"JPEG of steps near {np.exp(levels).round()}, slopes {slopes.round(2)}, {subsampling}", clean)
+
+
 def jpeg2000(stem: Path, clean: np.ndarray, rng: Random, grey: float = 0.25) -> Case:
     if rng.random() < grey:
         clean = clean[..., :1]
@@ -101,8 +111,9 @@ def mosaic(stem: Path, clean: np.ndarray, rng: Random) -> Case:
 
 
 CODINGS: dict[Callable[[Path, np.ndarray, Random], Case], float] = {
-    jpeg: 0.42,
-    jpeg2000: 0.38,
+    jpeg: 0.38,
+    odd_tables: 0.07,
+    jpeg2000: 0.35,
     spiht: 0.08,
     stitched: 0.05,
     mosaic: 0.07,

@@ -21,6 +21,7 @@ _SUBSAMPLED = ("420", "422")
 _PILLOW_SUBSAMPLING = {"444": 0, "422": 1, "420": 2}
 _FULL_RANGE_GAIN = 1 / 16
 _USUAL_STEP = 16.0
+_FALLING = 0.1  # In octaves, from low frequencies to high ones.
 _PATCHES_FOR_ORIGIN, _ORIGIN_SIDE = 6, 96
 _PATCHES_FOR_CHROMA = 2
 # Caps on the standard deviation after scaling. Blurry data would leave the 8-bit range, and cause false detail.
@@ -246,9 +247,10 @@ class JPEG(Codec):
         return np.rint(decoded / pass_.gain + pass_.offset).clip(*self.value_range(images.dtype)).astype(images.dtype)
 
     def is_unusual(self, pass_: Pass) -> bool:
-        """Encoders quantise chroma about as coarsely as luma, or more."""
-        luma, chroma = np.log2(pass_.parameters["tables"]).mean(axis=1)
-        return bool(chroma < luma - 1)
+        """Encoders quantise chroma about as coarsely as luma, or more, and high frequencies as coarsely as low ones."""
+        octaves, frequency = np.log2(pass_.parameters["tables"]), np.indices((8, 8)).sum(axis=0).ravel()
+        (luma, chroma), low, high = octaves.mean(axis=1), octaves[:, frequency < 4], octaves[:, frequency > 6]
+        return bool(chroma < luma - 1 or (high.mean(axis=1) < low.mean(axis=1) - _FALLING).any())
 
     def value_range(self, dtype: np.dtype) -> tuple[float, float]:
         return 0, 2**self.bits - 1

@@ -13,7 +13,7 @@ from .masks import fill_masked
 
 # A correction whose root mean square is below this many steps hardly ever leaves the quantisation intervals.
 _SMALL_CORRECTION = 0.3
-_SHARE_OF_STAIRS = 0.5
+_SHARE_OF_STAIRS, _HIGH_STAIRS = 0.5, (0.6, 1.0)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,8 @@ class Checks:
         # The higher the steps between them, the less likely it is that the codec made them of a slope.
         squares, heights = signs.stairs(steps, self.codec.grid)
         heights /= self.codec.highest_stair(self.pass_) + 1e-6
-        ceilings = 1 - squares * np.clip(1.5 * heights, 1 - _SHARE_OF_STAIRS, 1)
+        partly = 1 - squares * np.interp(heights, _HIGH_STAIRS, (0, 1))
+        ceilings = np.where(squares < 1, partly, np.clip(1 - 1.5 * heights, 0, _SHARE_OF_STAIRS))
         clipped = signs.clipped(lines, known, steps, self._ends, self.pass_.gain)
         np.minimum(ceilings, self.codec.clipped_share, out=ceilings, where=clipped)
         if len(doubtful := np.flatnonzero(unusual & (shares * ceilings > 0))):
@@ -95,8 +96,8 @@ class Checks:
 
     def _grey(self) -> np.ndarray:
         """Whether each cell's bands are equal."""
-        lines = self._lines(self.stored)
-        return np.equal(lines, lines[..., :1]).all(axis=(1, 2, 3))
+        rows = self.cells.windows(self.stored, self.held, part=(signs.LINES, slice(None)))
+        return np.equal(rows, rows[..., :1]).all(axis=(1, 2, 3))
 
     @property
     def _ends(self) -> np.ndarray:

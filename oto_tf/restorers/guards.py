@@ -8,6 +8,7 @@ REACH = 8
 # Ranges of chroma, in levels: what rounding leaves, what shows that there is colour, and a strong edge.
 _ROUNDING, _SOME_COLOUR, _COLOUR_EDGE = 1.0, 8.0, 18.0
 _CALM_CHROMA_SHARE = 0.7
+_SOME_CONTRAST = 6.0
 
 
 def block_bounds(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -20,11 +21,12 @@ def block_bounds(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def not_flat(low: Tensor, high: Tensor) -> Tensor:
-    """0 for a block that has one colour throughout, as have its eight neighbours, and 1 for the others.
+    """0 for a block that has one colour throughout, as have its eight neighbours, and 1 once they span a few levels.
 
-    Such areas are collars and fill, of whatever colour. A flat block among different ones is blocking, and counts.
+    Collars and fill have nothing to correct, and the calmest parts of 12-bit data less than a network's own noise.
+    A flat block among different ones is blocking, and counts.
     """
-    return ops.cast(ops.max(_range_around(low, high, 1), axis=3, keepdims=True) > 1e-4, "float32")
+    return ops.minimum(ops.max(_range_around(low, high, 1), axis=3, keepdims=True) / _SOME_CONTRAST, 1)
 
 
 def not_enlarged(low: Tensor, high: Tensor, steepest: Tensor, halo: int) -> Tensor:

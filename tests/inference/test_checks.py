@@ -105,8 +105,20 @@ def test_rows_along_the_grid_that_pass_the_back_test_do_not_come_out_worse(perio
     assert gain(clean, decoded, oto_tf.restore(decoded, codec)) > -0.1
 
 
-def test_chroma_far_finer_than_luma_does_no_harm():
-    codec, clean = JPEG(mode="444", tables=[[30] * 64, [1] * 64]), scene(128, 128) // 2
+@pytest.mark.parametrize("codec", [JPEG(50), JPEG(50, "rgb"), JPEG2000(10), SPIHT(16)], ids=str)
+@pytest.mark.parametrize("shape", [(40, 150), (150, 40), (63, 64)], ids=str)
+def test_an_image_that_is_thinner_than_a_cell_gains(shape, codec):
+    decoded = codec.degrade(clean := scene(*shape))
+    assert gain(clean, decoded, oto_tf.restore(decoded, codec)) > 0
+
+
+FALLING = np.rint(30 * 0.8 ** np.indices((8, 8)).sum(axis=0))
+
+
+@pytest.mark.parametrize("mode", ["444", "rgb", "grey"])
+@pytest.mark.parametrize("tables", [[[30] * 64, [1] * 64], FALLING], ids=["fine chroma", "falling"])
+def test_unusual_tables_do_no_harm(tables, mode):
+    codec, clean = JPEG(mode=mode, tables=tables), scene(128, 128) // 2
     assert gain(clean, codec.degrade(clean), oto_tf.restore(codec.degrade(clean), codec)) > -0.1
 
 

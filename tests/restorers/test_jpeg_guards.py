@@ -96,6 +96,14 @@ def test_12_bits_in_a_tiff_are_restored(photometric, oto, tmp_path):
     assert gain(clean, read(source), read(tmp_path / "out.tif")) > 0.1
 
 
+@pytest.mark.parametrize("quality", [10, 15])
+def test_calm_12_bits_beside_bright_ground_do_not_come_out_worse(quality, tmp_path):
+    clean = np.hstack([200 + CLEAN // np.uint16(6), CLEAN * np.uint16(15)]).astype("uint16")
+    source = write(tmp_path / "deep.tif", clean, compress="jpeg", nbits=12, jpeg_quality=quality)
+    restored = read(geo.restore(source, tmp_path / "out.tif").destination)
+    assert gain(*(each[:, :144] for each in (clean, read(source), restored))) > -0.1
+
+
 @pytest.mark.parametrize("factor", [8, 16])
 @pytest.mark.parametrize("bands", [1, 3])
 def test_pixels_that_were_enlarged_to_whole_blocks_keep_their_edges(factor, bands):

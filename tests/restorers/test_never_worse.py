@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from harm_scenes import SCENES, draw
-from harm_search import TOLERANCE, jpeg, jpeg2000, mosaic, restores, score, spiht, stitched
+from harm_search import TOLERANCE, jpeg, jpeg2000, mosaic, odd_tables, restores, score, spiht, stitched
 from scenes import scene
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -24,6 +24,11 @@ def check(code, names, seed, folder):
 @pytest.mark.parametrize(("seed", "name"), list(enumerate(SCENES)), ids=list(SCENES))
 def test_no_scene_comes_out_worse(seed, name, code, tmp_path):
     check(code, [name], seed, tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_tables_make_a_photograph_worse(seed, tmp_path):
+    check(odd_tables, ["photograph"], seed, tmp_path)
 
 
 @pytest.mark.parametrize("code", [jpeg2000, stitched, mosaic, spiht])
