@@ -16,7 +16,7 @@ from .transforms import FROM_YCC, LUMA, TO_YCC
 # Below the first gap, rounding to whole levels is most of the error. From the second on, the residual counts in full.
 _USELESS_GAP, _FULL_GAP = 1.5, 4.5
 _USUAL_GAP = 8.0
-_SOFT, _SHARP, _NOISE_LIKE = 0.5, 1.9, 2.6
+_SOFT, _SHARP, _NOISE_LIKE = 0.5, 1.5, 2.6
 _SWITCHES = {"yes": True, "no": False}
 
 

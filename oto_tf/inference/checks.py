@@ -74,25 +74,30 @@ class Checks:
         known = None if self.valid is None else self._lines(self.valid).min(axis=-1)
         steps = signs.steps_along(lines := self._lines(self.stored), known)
         steps *= np.float32(self.pass_.gain)
-        periodic, aligned = signs.stripes(steps)
-        unusual = (periodic > 0) | signs.drawn(steps, self.codec.bands_alone) | self.codec.is_unusual(self.pass_)
-        # Flat squares are either blocking or the pixels of an enlargement, which a back-test would move off the grid.
-        # The higher the steps between them, the less likely it is that the codec made them of a slope.
-        squares, heights = signs.stairs(steps, self.codec.grid)
-        heights /= self.codec.highest_stair(self.pass_) + 1e-6
-        partly = 1 - squares * np.interp(heights, _HIGH_STAIRS, (0, 1))
-        ceilings = np.where(squares < 1, partly, np.clip(1 - 1.5 * heights, 0, _SHARE_OF_STAIRS))
+        (periodic, aligned), packed = signs.stripes(steps), signs.packed(steps, self.codec.bands_alone)
+        unusual = (periodic + packed > 0) | signs.drawn(steps) | self.codec.is_unusual(self.pass_)
+        # What a codec keeps of these says little of the scene, so a model passes the back-test whatever that was.
+        shares *= (1 - periodic) * (1 - aligned) * (1 - packed) * (1 - signs.smooth(steps))
         clipped = signs.clipped(lines, known, steps, self._ends, self.pass_.gain)
-        np.minimum(ceilings, self.codec.clipped_share, out=ceilings, where=clipped)
+        ceilings = np.minimum(self._shares_of_stairs(steps), np.where(clipped, self.codec.clipped_share, 1))
         if len(doubtful := np.flatnonzero(unusual & (shares * ceilings > 0))):
             windows, known = self.cells.windows(self.stored, self.held, doubtful), self._known(doubtful)
             if known is not None:
                 windows = np.stack([fill_masked(*each, 0) for each in zip(windows, known[..., None], strict=True)])
             compress = partial(self.codec.compress_again, self.pass_)
             shares[doubtful] *= back_test.safe_shares(windows, known, compress, self.restore)
-        # Of pure stripes a codec keeps little but the stripes, so a model passes the test whatever the scene was.
-        np.minimum(shares * (1 - periodic) * (1 - aligned), ceilings, out=shares)
+        np.minimum(shares, ceilings, out=shares)
         return clipped
+
+    def _shares_of_stairs(self, steps: np.ndarray) -> np.ndarray:
+        """Flat squares are either blocking or the pixels of an enlargement, which a back-test would move off the grid.
+
+        The higher the steps between them, the less likely it is that the codec made them of a slope.
+        """
+        squares, heights = signs.stairs(steps, self.codec.grid)
+        heights /= self.codec.highest_stair(self.pass_) + 1e-6
+        partly = 1 - squares * np.interp(heights, _HIGH_STAIRS, (0, 1))
+        return np.where(squares < 1, partly, np.clip(1 - 1.5 * heights, 0, _SHARE_OF_STAIRS))
 
     def _grey(self) -> np.ndarray:
         """Whether each cell's bands are equal."""

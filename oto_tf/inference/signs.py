@@ -5,13 +5,13 @@ import numpy as np
 LINES = slice(5, None, 17)
 """The rows and columns of a cell that are looked at. Each has another place in its block."""
 
-# Each is passed by fewer than one cell in a hundred of the training imagery.
+# A pair is the range over which a sign goes from 0 to 1. Few cells of the training imagery reach any.
+_ONE_FREQUENCY, _ONE_AXIS = (0.33, 0.9), (0.7, 1.0)  # Shares of a cell's variation.
+_STAIRS, _BLURRED_STAIRS = (0.55, 0.8), (0.25, 0.3)  # Its share on the 8 px grid, where larger blocks blur edges.
+_UNLIKE_BANDS = {False: (0.33, 1.0), True: (0.65, 2.0)}  # By whether they were coded alone, with noise of their own.
+_ROUNDED_CURVATURE = 1.0, 2.0
 _DRAWN = 0.16
-_UNLIKE_BANDS = {False: 0.33, True: 0.65}  # By whether they were coded alone, which gives each its own noise.
 _CLIPPED, _NEAR_THE_END = 0.07, 6
-# Ranges of the share of a cell's variation.
-_ONE_FREQUENCY, _ONE_AXIS = (0.33, 0.9), (0.7, 1.0)
-_STAIRS, _BLURRED_STAIRS = (0.55, 0.8), (0.25, 0.3)  # On the 8 px grid, where a codec of larger blocks blurs edges.
 _BLOCK = 8
 
 
@@ -37,15 +37,21 @@ def stripes(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.interp(peak / total, _ONE_FREQUENCY, (0, 1)), np.interp(abs(across - down) / total, _ONE_AXIS, (0, 1))
 
 
-def drawn(steps: np.ndarray, bands_alone: bool) -> np.ndarray:
-    """Whether each cell has line work or packed data."""
+def packed(steps: np.ndarray, bands_alone: bool) -> np.ndarray:
+    """How far each cell's bands vary more apart than together, from 0 in a photograph to 1 for packed heights."""
+    apart = _mean(np.abs(np.diff(steps, axis=0))) / (_mean(np.abs(steps)) + (3 if bands_alone else 8))
+    return np.interp(apart, _UNLIKE_BANDS[bands_alone], (0, 1))
 
-    def mean(values: np.ndarray) -> np.ndarray:
-        return np.einsum("bcls->c", values, dtype="float32") / max(values[:, 0].size, 1)
 
+def drawn(steps: np.ndarray) -> np.ndarray:
+    """Whether most of each cell's edges are very hard, as in line work."""
     sizes = np.abs(steps)
-    apart = mean(np.abs(np.diff(steps, axis=0))) / (mean(sizes) + (3 if bands_alone else 8))
-    return (apart > _UNLIKE_BANDS[bands_alone]) | (mean(sizes > 96) / (mean(sizes > 16) + 0.02) > _DRAWN)
+    return _mean(sizes > 96) / (_mean(sizes > 16) + 0.02) > _DRAWN
+
+
+def smooth(steps: np.ndarray) -> np.ndarray:
+    """1 for a cell that is as smooth as whole levels allow, such as a colour ramp, and 0 for one with any texture."""
+    return np.interp(np.sqrt(_mean(np.square(np.diff(steps)))), _ROUNDED_CURVATURE, (1, 0))
 
 
 def clipped(
@@ -69,3 +75,8 @@ def stairs(steps: np.ndarray, block: int) -> tuple[np.ndarray, np.ndarray]:
         energy[:, block - 1 :: block] = 0
     edges, between = energy[:, _BLOCK - 1 :: _BLOCK], _BLURRED_STAIRS if block > _BLOCK else _STAIRS
     return np.interp(edges.sum(axis=1) / (energy.sum(axis=1) + 1e-6), between, (0, 1)), np.sqrt(edges.mean(axis=1))
+
+
+def _mean(values: np.ndarray) -> np.ndarray:
+    """One for each cell."""
+    return np.einsum("bcls->c", values, dtype="float32") / max(values[:, 0].size, 1)

@@ -7,7 +7,7 @@ from ..blocks.base import Tensor
 REACH = 8
 # Ranges of chroma, in levels: what rounding leaves, what shows that there is colour, and a strong edge.
 _ROUNDING, _SOME_COLOUR, _COLOUR_EDGE = 1.0, 8.0, 18.0
-_CALM_CHROMA_SHARE = 0.7
+_CALM_CHROMA_SHARE = 0.8
 _SOME_CONTRAST = 6.0
 
 

@@ -89,6 +89,18 @@ def grid_lines():
     return np.dstack([255 * ((x % 23 != 11) & (y % 50 != 7))] * 3).astype("uint8")
 
 
+def colour_ramp():
+    y, x = np.mgrid[:128, :128]
+    return (np.multiply.outer(x + y / 8, [0.5, -0.9, 0.7]) + np.array([10, 250, 20])).round().astype("uint8")
+
+
+@pytest.mark.parametrize("size", ["tiny", "fast"])
+@pytest.mark.parametrize("codec", [JPEG(85), JPEG(92, "444")], ids=str)
+def test_a_ramp_that_is_stored_to_within_rounding_does_not_come_out_worse(codec, size):
+    decoded = codec.degrade(clean := colour_ramp())
+    assert gain(clean, decoded, oto_tf.restore(decoded, codec, size)) > -0.1
+
+
 @pytest.mark.parametrize("codec", [JPEG(75), JPEG(75, "rgb"), JPEG2000(7), JPEG2000(40)], ids=str)
 @pytest.mark.parametrize("make", [rows, packed_heights, scan_gaps, grid_lines])
 @pytest.mark.filterwarnings("ignore:The image was left")

@@ -13,7 +13,7 @@ from scenes import YCBCR, gain, gap, read, scene, write
 from sheets import sheet
 
 import oto_tf
-from oto_tf.codecs import JPEG
+from oto_tf.codecs import JPEG, JPEG2000
 from oto_tf.codecs.jpeg import MODES
 from oto_tf.inference import models
 
@@ -50,6 +50,12 @@ def test_no_tile_of_the_sensor_test_set_loses_under_fine_tables(quality, shared)
         for truth in sheet(path):
             decoded = JPEG(quality).degrade(truth)
             assert gain(truth, decoded, oto_tf.restore(decoded, JPEG(quality), "tiny")) > -0.1, path.name
+
+
+def test_sharp_drone_imagery_does_not_lose_at_the_ratio_that_gdal_defaults_to(shared):
+    for truth in sheet(shared / "data/train-wide/oam_banepa.webp")[::8]:
+        decoded = JPEG2000(4).degrade(truth)
+        assert gain(truth, decoded, oto_tf.restore(decoded, "jpeg2000")) > -0.1
 
 
 def test_gain_on_the_aerial_test_set_as_files(shared, oto, tmp_path):
