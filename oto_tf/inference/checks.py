@@ -46,11 +46,11 @@ class Checks:
             np.copyto(restored, stored, where=~self.valid[inside.within(self.held)])
         shares, large = np.ones(len(self.cells), "float32"), np.zeros(len(self.cells), bool)
         if self.codec.steps_vary:
-            shares *= self.codec.support(self.pass_, self.cells.windows(self.stored, self.held), self._known())
+            known = None if self.valid is None else self.cells.windows(self.valid, self.held).min(axis=-1)
+            shares *= self.codec.support(self.pass_, self.cells.windows(self.stored, self.held), known)
             change = np.subtract(restored[..., 0], stored[..., 0], dtype="float32")
             large = shares * self.cells.root_mean_squares(change, inside) > _SMALL_CORRECTION * step
-        tested = self.restore is not None and self.cells.window_shape == (CELL, CELL)
-        clipped = self._test(shares) if tested else np.zeros(len(shares), bool)
+        clipped = np.zeros(len(shares), bool) if self.restore is None else self._test(shares)
         grey = self._grey() if self.codec.bands_alone and stored.shape[2] > 1 else np.zeros(len(shares), bool)
         for index in np.flatnonzero((shares < 1) | large | grey).tolist():
             part = (cell := self.cells[index]) & inside
@@ -77,12 +77,14 @@ class Checks:
         (periodic, aligned), packed = signs.stripes(steps), signs.packed(steps, self.codec.bands_alone)
         unusual = (periodic + packed > 0) | signs.drawn(steps) | self.codec.is_unusual(self.pass_)
         # What a codec keeps of these says little of the scene, so a model passes the back-test whatever that was.
-        shares *= (1 - periodic) * (1 - aligned) * (1 - packed) * (1 - signs.smooth(steps))
+        fades = (1 - periodic) * (1 - aligned) * (1 - packed) * (1 - signs.smooth(steps))
+        shares *= fades if known is None else np.where(known.all(axis=(1, 2)), fades, 1)  # A mask fakes those signs.
         clipped = signs.clipped(lines, known, steps, self._ends, self.pass_.gain)
         ceilings = np.minimum(self._shares_of_stairs(steps), np.where(clipped, self.codec.clipped_share, 1))
         if len(doubtful := np.flatnonzero(unusual & (shares * ceilings > 0))):
-            windows, known = self.cells.windows(self.stored, self.held, doubtful), self._known(doubtful)
-            if known is not None:
+            windows = self._squares(self.stored, doubtful)
+            if self.valid is not None:
+                known = self._squares(self.valid, doubtful).min(axis=-1)
                 windows = np.stack([fill_masked(*each, 0) for each in zip(windows, known[..., None], strict=True)])
             compress = partial(self.codec.compress_again, self.pass_)
             shares[doubtful] *= back_test.safe_shares(windows, known, compress, self.restore)
@@ -101,18 +103,24 @@ class Checks:
 
     def _grey(self) -> np.ndarray:
         """Whether each cell's bands are equal."""
-        rows = self.cells.windows(self.stored, self.held, part=(signs.LINES, slice(None)))
-        return np.equal(rows, rows[..., :1]).all(axis=(1, 2, 3))
+        lines = self._lines(self.stored)
+        return np.equal(lines, lines[..., :1]).all(axis=(1, 2, 3))
 
     @property
     def _ends(self) -> np.ndarray:
         """Black and white: the values at which the decoder clips."""
         return np.array(self.codec.value_range(self.stored.dtype), "float32")
 
-    def _known(self, indexes: np.ndarray | None = None) -> np.ndarray | None:
-        return None if self.valid is None else self.cells.windows(self.valid, self.held, indexes).min(axis=-1)
-
     def _lines(self, values: np.ndarray) -> np.ndarray:
-        rows = self.cells.windows(values, self.held, part=(signs.LINES, slice(None)))
-        columns = self.cells.windows(values, self.held, part=(slice(None), signs.LINES))
+        rows = self._squares(values, part=(signs.LINES, slice(None)))
+        columns = self._squares(values, part=(slice(None), signs.LINES))
         return np.concatenate([rows, columns.swapaxes(1, 2)], axis=1)
+
+    def _squares(
+        self, values: np.ndarray, indexes: np.ndarray | None = None, part: tuple[slice, ...] = ()
+    ) -> np.ndarray:
+        """As `Cells.windows`. Those of an image that is thinner than a cell are mirrored up to its size."""
+        if self.cells.window_shape == (CELL, CELL):
+            return self.cells.windows(values, self.held, indexes, part)
+        margins = (0, 0), *((0, CELL - side) for side in self.cells.window_shape), (0, 0)
+        return np.pad(self.cells.windows(values, self.held, indexes), margins, "symmetric")[:, *part]

@@ -9,6 +9,7 @@ LINES = slice(5, None, 17)
 _ONE_FREQUENCY, _ONE_AXIS = (0.33, 0.9), (0.7, 1.0)  # Shares of a cell's variation.
 _STAIRS, _BLURRED_STAIRS = (0.55, 0.8), (0.25, 0.3)  # Its share on the 8 px grid, where larger blocks blur edges.
 _UNLIKE_BANDS = {False: (0.33, 1.0), True: (0.65, 2.0)}  # By whether they were coded alone, with noise of their own.
+_MANY_EDGES = 0.2, 0.3
 _ROUNDED_CURVATURE = 1.0, 2.0
 _DRAWN = 0.16
 _CLIPPED, _NEAR_THE_END = 0.07, 6
@@ -34,7 +35,9 @@ def stripes(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # The lowest frequencies are shading, and the constant keeps a nearly flat cell from counting.
     peak, (across, down) = (power[..., 4:-1] + power[..., 5:]).max(2).sum(1), power.sum(2).T
     total = across + down + count * length**2
-    return np.interp(peak / total, _ONE_FREQUENCY, (0, 1)), np.interp(abs(across - down) / total, _ONE_AXIS, (0, 1))
+    spread = np.square(_mean(np.abs(steps))) / (_mean(np.square(steps)) + 1e-6)  # Low for the two edges of a road.
+    one_axis = np.interp(abs(across - down) / total, _ONE_AXIS, (0, 1)) * np.interp(spread, _MANY_EDGES, (0, 1))
+    return np.interp(peak / total, _ONE_FREQUENCY, (0, 1)), one_axis
 
 
 def packed(steps: np.ndarray, bands_alone: bool) -> np.ndarray:

@@ -124,13 +124,28 @@ def test_an_image_that_is_thinner_than_a_cell_gains(shape, codec):
     assert gain(clean, decoded, oto_tf.restore(decoded, codec)) > 0
 
 
+def test_a_road_along_the_grid_still_gains():
+    clean = scene(128, 128) // 6 + 90
+    clean[:, 20:33] = clean[:, 84:97] = 190
+    decoded = JPEG(50).degrade(clean)
+    assert gain(clean, decoded, oto_tf.restore(decoded, JPEG(50))) > 0.5
+
+
+def test_masked_lines_do_not_pass_for_smoothness():
+    pixels, valid = JPEG(50).degrade(scene(128, 128)), np.ones((128, 128, 1), bool)
+    valid[np.arange(128) % 64 % 17 == 5] = valid[:, np.arange(128) % 64 % 17 == 5] = False
+    each = restoration(JPEG(50), pixels, lambda images: images ^ 1, masked=True)
+    assert (each.restore(each.extent, pixels, valid) != pixels)[valid[..., 0]].all()
+
+
 FALLING = np.rint(30 * 0.8 ** np.indices((8, 8)).sum(axis=0))
 
 
 @pytest.mark.parametrize("mode", ["444", "rgb", "grey"])
 @pytest.mark.parametrize("tables", [[[30] * 64, [1] * 64], FALLING], ids=["fine chroma", "falling"])
-def test_unusual_tables_do_no_harm(tables, mode):
-    codec, clean = JPEG(mode=mode, tables=tables), scene(128, 128) // 2
+@pytest.mark.parametrize("height", [128, 63])
+def test_unusual_tables_do_no_harm(height, tables, mode):
+    codec, clean = JPEG(mode=mode, tables=tables), scene(height, 128) // 2
     assert gain(clean, codec.degrade(clean), oto_tf.restore(codec.degrade(clean), codec)) > -0.1
 
 
