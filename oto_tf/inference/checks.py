@@ -50,7 +50,9 @@ class Checks:
             shares *= self.codec.support(self.pass_, self.cells.windows(self.stored, self.held), known)
             change = np.subtract(restored[..., 0], stored[..., 0], dtype="float32")
             large = shares * self.cells.root_mean_squares(change, inside) > _SMALL_CORRECTION * step
-        clipped = np.zeros(len(shares), bool) if self.restore is None else self._test(shares)
+        # Mirrored more than once, any thin image would look like stripes.
+        tested = self.restore is not None and min(self.cells.window_shape) >= CELL // 2
+        clipped = self._test(shares) if tested else np.zeros(len(shares), bool)
         grey = self._grey() if self.codec.bands_alone and stored.shape[2] > 1 else np.zeros(len(shares), bool)
         for index in np.flatnonzero((shares < 1) | large | grey).tolist():
             part = (cell := self.cells[index]) & inside

@@ -34,7 +34,7 @@ def stripes(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     power = np.square(np.abs(np.fft.rfft(steps[len(steps) // 2], length))).reshape(cells, 2, count // 2, -1).sum(2)
     # The lowest frequencies are shading, and the constant keeps a nearly flat cell from counting.
     peak, (across, down) = (power[..., 4:-1] + power[..., 5:]).max(2).sum(1), power.sum(2).T
-    total = across + down + count * length**2
+    total = across + down + 4 * count * length**2
     spread = np.square(_mean(np.abs(steps))) / (_mean(np.square(steps)) + 1e-6)  # Low for the two edges of a road.
     one_axis = np.interp(abs(across - down) / total, _ONE_AXIS, (0, 1)) * np.interp(spread, _MANY_EDGES, (0, 1))
     return np.interp(peak / total, _ONE_FREQUENCY, (0, 1)), one_axis

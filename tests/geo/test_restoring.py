@@ -61,7 +61,9 @@ def test_any_chunk_size_gives_the_whole_image_result(shape, chunks, tmp_path):
     (decision,) = prepare(source).decisions.values()
     (only_pass,) = decision.codec.passes(3, np.dtype("uint8"))
     padded = np.pad(read(source), [(0, -side % 8) for side in shape] + [(0, 0)], "edge")
-    whole = models.resolve("jpeg-fast").engine().run(padded[None], only_pass.parameters)[0, : shape[0], : shape[1]]
+    bare = models.resolve("jpeg-fast").engine().run(padded[None], only_pass.parameters)[0, : shape[0], : shape[1]]
+    whole = decision.restoration.restore(decision.restoration.extent, read(source))
+    assert (np.abs(whole - bare.astype(int)) > 1).mean() < 0.001  # The checks may hold back a cell.
     for chunk in chunks:
         result = read(restored(source, chunk=chunk, workers=3))
         assert gap(result, whole) <= 1

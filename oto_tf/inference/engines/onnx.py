@@ -46,7 +46,7 @@ class OnnxEngine:
         """As `run_graph`, for some rows of the images. The other rows of an output are zeros."""
         images, height, width, _ = values["pixels"].shape
         rows = round_up(_STRIP_PIXELS // width + 1, self.alignment)
-        if images > 1 or rows >= height:
+        if images > 1 or height <= 2 * rows:
             return self.run_graph(name, values)
 
         def strip(value: np.ndarray, start: int) -> np.ndarray:
