@@ -1,7 +1,7 @@
 """Holding a model's correction back, cell by cell, where the pixels do not bear it out."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -74,22 +74,22 @@ class Checks:
         """Lowers the shares of the cells in which the model fails, and returns whether each cell is clipped."""
         assert self.restore is not None
         known = None if self.valid is None else self._lines(self.valid).min(axis=-1)
-        steps = signs.steps_along(lines := self._lines(self.stored), known)
+        steps = signs.steps_along(self._stored_lines, known)
         steps *= np.float32(self.pass_.gain)
         (periodic, aligned), packed = signs.stripes(steps), signs.packed(steps, self.codec.bands_alone)
         unusual = (periodic + packed > 0) | signs.drawn(steps) | self.codec.is_unusual(self.pass_)
         # What a codec keeps of these says little of the scene, so a model passes the back-test whatever that was.
         fades = (1 - periodic) * (1 - aligned) * (1 - packed) * (1 - signs.smooth(steps))
         shares *= fades if known is None else np.where(known.all(axis=(1, 2)), fades, 1)  # A mask fakes those signs.
-        clipped = signs.clipped(lines, known, steps, self._ends, self.pass_.gain)
+        clipped = signs.clipped(self._stored_lines, known, steps, self._ends, self.pass_.gain)
         ceilings = np.minimum(self._shares_of_stairs(steps), np.where(clipped, self.codec.clipped_share, 1))
         if len(doubtful := np.flatnonzero(unusual & (shares * ceilings > 0))):
             windows = self._squares(self.stored, doubtful)
-            if self.valid is not None:
-                known = self._squares(self.valid, doubtful).min(axis=-1)
-                windows = np.stack([fill_masked(*each, 0) for each in zip(windows, known[..., None], strict=True)])
+            valid = None if self.valid is None else self._squares(self.valid, doubtful).min(axis=-1)
+            if valid is not None:
+                windows = np.stack([fill_masked(*each, 0) for each in zip(windows, valid[..., None], strict=True)])
             compress = partial(self.codec.compress_again, self.pass_)
-            shares[doubtful] *= back_test.safe_shares(windows, known, compress, self.restore)
+            shares[doubtful] *= back_test.safe_shares(windows, valid, compress, self.restore)
         np.minimum(shares, ceilings, out=shares)
         return clipped
 
@@ -105,8 +105,11 @@ class Checks:
 
     def _grey(self) -> np.ndarray:
         """Whether each cell's bands are equal."""
-        lines = self._lines(self.stored)
-        return np.equal(lines, lines[..., :1]).all(axis=(1, 2, 3))
+        return np.equal(self._stored_lines, self._stored_lines[..., :1]).all(axis=(1, 2, 3))
+
+    @cached_property
+    def _stored_lines(self) -> np.ndarray:
+        return self._lines(self.stored)
 
     @property
     def _ends(self) -> np.ndarray:
