@@ -82,7 +82,8 @@ def enlarged(photo: np.ndarray, rng: Random) -> np.ndarray:
 
 def scan_gaps(photo: np.ndarray, rng: Random) -> np.ndarray:
     gaps = across(rng) % rng.integers(10, 40) < rng.integers(1, 6)
-    return np.where(gaps[..., None], rng.choice([0, 0, 255]), photo)
+    ground = photo if rng.random() < 0.5 else faded(photo, between(rng, 0.05, 0.5), rng.uniform(60, 190), rng)
+    return np.where(gaps[..., None], rng.choice([0, 0, 255]), ground)
 
 
 def sharpened(photo: np.ndarray, rng: Random) -> np.ndarray:

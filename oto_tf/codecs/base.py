@@ -41,8 +41,6 @@ class Codec(ABC):
     """Whether it can be simulated, and the values that its decoder gives can be told from others."""
     needs_calibration: ClassVar[bool] = False
     """Whether even 8-bit data must be measured before it can be restored."""
-    clipped_share: ClassVar[float] = 0.7
-    """The most of a correction that is safe where the decoder clipped its errors, which a back-test cannot see."""
     steps_vary: ClassVar[bool] = False
     """Whether its steps vary from place to place unannounced, so that it has `support` and `excess`."""
     check_reach: ClassVar[int] = 0

@@ -56,7 +56,6 @@ class JPEG(Codec):
 
     kind: ClassVar[str] = "jpeg"
     detectable: ClassVar[bool] = True
-    clipped_share: ClassVar[float] = 0.4
     check_reach: ClassVar[int] = jpeg_check.REACH
     tables: tuple[Table, Table] | None
     mode: str

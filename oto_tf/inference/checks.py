@@ -8,12 +8,14 @@ import numpy as np
 from ..codecs.base import Codec, Pass
 from ..codecs.cells import CELL, Cells
 from ..geometry import Box
-from . import back_test, signs
+from . import back_test
 from .masks import fill_masked
+from .signs import LINES, Signs
 
 # A correction whose root mean square is below this many steps hardly ever leaves the quantisation intervals.
 _SMALL_CORRECTION = 0.3
 _SHARE_OF_STAIRS, _HIGH_STAIRS = 0.5, (0.6, 1.0)
+_SHARE_IF_HARSH = 0.4
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Checks:
         tested = self.restore is not None and min(self.cells.window_shape) >= CELL // 2
         clipped = self._test(shares) if tested else np.zeros(len(shares), bool)
         grey = self._grey() if self.codec.bands_alone and stored.shape[2] > 1 else np.zeros(len(shares), bool)
-        for index in np.flatnonzero((shares < 1) | large | grey).tolist():
+        for index in np.flatnonzero((shares < 1) | large | grey | clipped).tolist():
             part = (cell := self.cells[index]) & inside
             before, after = stored[part.within(inside)], restored[part.within(inside)]
             correction = shares[index] * np.subtract(after, before, dtype="float32")
@@ -62,7 +64,7 @@ class Checks:
                 correction[:] = correction.mean(axis=2, keepdims=True)
             if clipped[index]:  # What is nearly black or white there was probably wholly so.
                 low, high = self._ends
-                correction[np.where(correction > 0, before < low + step / 2, before > high - step / 2)] = 0
+                correction[np.where(correction > 0, before < low + step / 6, before > high - step / 6)] = 0
             if large[index]:
                 square = np.zeros((2, CELL, CELL, before.shape[2]), "float32")
                 square[:, *part.within(cell)] = before, correction
@@ -74,15 +76,13 @@ class Checks:
         """Lowers the shares of the cells in which the model fails, and returns whether each cell is clipped."""
         assert self.restore is not None
         known = None if self.valid is None else self._lines(self.valid).min(axis=-1)
-        steps = signs.steps_along(self._stored_lines, known)
-        steps *= np.float32(self.pass_.gain)
-        (periodic, aligned), packed = signs.stripes(steps), signs.packed(steps, self.codec.bands_alone)
-        unusual = (periodic + packed > 0) | signs.drawn(steps) | self.codec.is_unusual(self.pass_)
+        signs = Signs(self._stored_lines, known, self.pass_.gain)
+        (periodic, aligned), packed = signs.stripes(), signs.packed(self.codec.bands_alone)
+        unusual = (periodic + packed > 0) | signs.drawn() | self.codec.is_unusual(self.pass_)
         # What a codec keeps of these says little of the scene, so a model passes the back-test whatever that was.
-        fades = (1 - periodic) * (1 - aligned) * (1 - packed) * (1 - signs.smooth(steps))
+        fades = (1 - periodic) * (1 - aligned) * (1 - packed) * (1 - signs.smooth())
         shares *= fades if known is None else np.where(known.all(axis=(1, 2)), fades, 1)  # A mask fakes those signs.
-        clipped = signs.clipped(self._stored_lines, known, steps, self._ends, self.pass_.gain)
-        ceilings = np.minimum(self._shares_of_stairs(steps), np.where(clipped, self.codec.clipped_share, 1))
+        ceilings = np.minimum(self._shares_of_stairs(signs), 1 - (1 - _SHARE_IF_HARSH) * signs.harsh())
         if len(doubtful := np.flatnonzero(unusual & (shares * ceilings > 0))):
             windows = self._squares(self.stored, doubtful)
             valid = None if self.valid is None else self._squares(self.valid, doubtful).min(axis=-1)
@@ -91,14 +91,14 @@ class Checks:
             compress = partial(self.codec.compress_again, self.pass_)
             shares[doubtful] *= back_test.safe_shares(windows, valid, compress, self.restore)
         np.minimum(shares, ceilings, out=shares)
-        return clipped
+        return signs.clipped(*self._ends)
 
-    def _shares_of_stairs(self, steps: np.ndarray) -> np.ndarray:
+    def _shares_of_stairs(self, signs: Signs) -> np.ndarray:
         """Flat squares are either blocking or the pixels of an enlargement, which a back-test would move off the grid.
 
         The higher the steps between them, the less likely it is that the codec made them of a slope.
         """
-        squares, heights = signs.stairs(steps, self.codec.grid)
+        squares, heights = signs.stairs(self.codec.grid)
         heights /= self.codec.highest_stair(self.pass_) + 1e-6
         partly = 1 - squares * np.interp(heights, _HIGH_STAIRS, (0, 1))
         return np.where(squares < 1, partly, np.clip(1 - 1.5 * heights, 0, _SHARE_OF_STAIRS))
@@ -112,13 +112,13 @@ class Checks:
         return self._lines(self.stored)
 
     @property
-    def _ends(self) -> np.ndarray:
+    def _ends(self) -> tuple[float, float]:
         """Black and white: the values at which the decoder clips."""
-        return np.array(self.codec.value_range(self.stored.dtype), "float32")
+        return self.codec.value_range(self.stored.dtype)
 
     def _lines(self, values: np.ndarray) -> np.ndarray:
-        rows = self._squares(values, part=(signs.LINES, slice(None)))
-        columns = self._squares(values, part=(slice(None), signs.LINES))
+        rows = self._squares(values, part=(LINES, slice(None)))
+        columns = self._squares(values, part=(slice(None), LINES))
         return np.concatenate([rows, columns.swapaxes(1, 2)], axis=1)
 
     def _squares(

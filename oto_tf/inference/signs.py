@@ -6,78 +6,95 @@ LINES = slice(5, None, 17)
 """The rows and columns of a cell that are looked at. Each has another place in its block."""
 
 # A pair is the range over which a sign goes from 0 to 1. Few cells of the training imagery reach any.
-_ONE_FREQUENCY, _ONE_AXIS = (0.33, 0.9), (0.7, 1.0)  # Shares of a cell's variation.
+_ONE_FREQUENCY, _ONE_AXIS = (0.3, 0.55), (0.7, 1.0)  # Shares of a cell's variation.
 _STAIRS, _BLURRED_STAIRS = (0.55, 0.8), (0.25, 0.3)  # Its share on the 8 px grid, where larger blocks blur edges.
-_UNLIKE_BANDS = {False: (0.33, 1.0), True: (0.65, 2.0)}  # By whether they were coded alone, with noise of their own.
-_MANY_EDGES = 0.2, 0.3
+_UNLIKE_BANDS = {False: (0.15, 0.6), True: (0.65, 2.0)}  # By whether they were coded alone, with noise of their own.
+_EVEN_BANDS = 0.3, 0.45  # The calmest band's deviation over the busiest's.
+_FEW_EDGES, _MANY_EDGES = (0.15, 0.25), (0.2, 0.3)
+_SOME_HARD_EDGES, _MANY_HARD_EDGES = 0.0175, (0.15, 0.33)
 _ROUNDED_CURVATURE = 1.0, 2.0
 _DRAWN = 0.16
 _CLIPPED, _NEAR_THE_END = 0.07, 6
 _BLOCK = 8
 
 
-def steps_along(lines: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
-    """The differences between neighbouring valid pixels, as (bands, cells, lines, length - 1).
+class Signs:
+    """Each sign has one value for each cell, from 0 in a photograph to 1.
 
-    `lines` is (cells, lines, length, bands), with a cell's rows and then its columns. `valid` lacks the last axis.
+    Args:
+        lines: (cells, lines, length, bands), with a cell's rows and then its columns.
+        valid: Where they are valid, without the last axis; None if everywhere.
+        gain: What takes them to the 8-bit scale.
     """
-    steps = np.diff(np.moveaxis(lines, -1, 0).astype("float32", order="C"))
-    return steps if valid is None else steps * (valid[..., 1:] & valid[..., :-1])
 
+    def __init__(self, lines: np.ndarray, valid: np.ndarray | None, gain: float) -> None:
+        self.lines, self.valid, self.gain = lines, valid, gain
+        # The differences between neighbouring valid pixels, as (bands, cells, lines, length - 1).
+        self.steps = np.diff(np.moveaxis(lines, -1, 0).astype("float32", order="C")) * np.float32(gain)
+        if valid is not None:
+            self.steps *= valid[..., 1:] & valid[..., :-1]
+        self.sizes = np.abs(self.steps)
+        self.mean_size, self.hard_edges = _mean(self.sizes), _mean(self.sizes > 48)
+        self.spread = np.square(self.mean_size) / (_mean(np.square(self.steps)) + 1e-6)  # Low for a road's two edges.
 
-def stripes(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How far one frequency dominates each cell, and how far one axis does, from 0 in a photograph to 1.
+    def stripes(self) -> tuple[np.ndarray, np.ndarray]:
+        """How far one frequency dominates, and how far one axis does.
 
-    A codec spreads stripes that follow its grid over several frequencies. The steps are on the 8-bit scale.
-    """
-    (cells, count), length = steps.shape[1:3], steps.shape[3] + 1
-    power = np.square(np.abs(np.fft.rfft(steps[len(steps) // 2], length))).reshape(cells, 2, count // 2, -1).sum(2)
-    # The lowest frequencies are shading, and the constant keeps a nearly flat cell from counting.
-    peak, (across, down) = (power[..., 4:-1] + power[..., 5:]).max(2).sum(1), power.sum(2).T
-    total = across + down + 4 * count * length**2
-    spread = np.square(_mean(np.abs(steps))) / (_mean(np.square(steps)) + 1e-6)  # Low for the two edges of a road.
-    one_axis = np.interp(abs(across - down) / total, _ONE_AXIS, (0, 1)) * np.interp(spread, _MANY_EDGES, (0, 1))
-    return np.interp(peak / total, _ONE_FREQUENCY, (0, 1)), one_axis
+        A codec spreads stripes that follow its grid over several frequencies.
+        """
+        cells, count, length, bands = self.lines.shape
+        spectra = np.fft.rfft(self.steps[bands // 2], length)
+        power = np.square(np.abs(spectra)).reshape(cells, 2, count // 2, -1).sum(2) / (count * length**2)
+        # The lowest frequencies are shading, and the constants keep a nearly flat cell from counting.
+        peak, (across, down) = (power[..., 4:-1] + power[..., 5:]).max(2).sum(1), power.sum(2).T
+        periodic = np.interp(peak / (across + down + 0.5), _ONE_FREQUENCY, (0, 1))
+        one_axis = np.interp(abs(across - down) / (across + down + 4), _ONE_AXIS, (0, 1))
+        return periodic, one_axis * np.interp(self.spread, _MANY_EDGES, (0, 1))
 
+    def packed(self, bands_alone: bool) -> np.ndarray:
+        """How far the bands vary apart while one hardly varies, as in packed heights. In false colour all vary."""
+        apart = _mean(np.abs(np.diff(self.steps, axis=0))) / (self.mean_size + (3 if bands_alone else 8))
+        result = np.interp(apart, _UNLIKE_BANDS[bands_alone], (0, 1))
+        some = result > 0
+        deviations = self.lines[some].std(axis=(1, 2), dtype="float32", where=self._valid_in(some))
+        result[some] *= np.interp(deviations.min(axis=1) / deviations.max(axis=1), _EVEN_BANDS, (1, 0))
+        return result
 
-def packed(steps: np.ndarray, bands_alone: bool) -> np.ndarray:
-    """How far each cell's bands vary more apart than together, from 0 in a photograph to 1 for packed heights."""
-    apart = _mean(np.abs(np.diff(steps, axis=0))) / (_mean(np.abs(steps)) + (3 if bands_alone else 8))
-    return np.interp(apart, _UNLIKE_BANDS[bands_alone], (0, 1))
+    def drawn(self) -> np.ndarray:
+        """Whether most edges are very hard, as in line work."""
+        return _mean(self.sizes > 96) / (_mean(self.sizes > 16) + 0.02) > _DRAWN
 
+    def harsh(self) -> np.ndarray:
+        """How far hard edges are everywhere, as in strong noise, or all that there is, as where gaps cross water."""
+        alone = (self.hard_edges > _SOME_HARD_EDGES) * np.interp(self.spread, _FEW_EDGES, (1, 0))
+        return np.maximum(np.interp(self.hard_edges, _MANY_HARD_EDGES, (0, 1)), alone)
 
-def drawn(steps: np.ndarray) -> np.ndarray:
-    """Whether most of each cell's edges are very hard, as in line work."""
-    sizes = np.abs(steps)
-    return _mean(sizes > 96) / (_mean(sizes > 16) + 0.02) > _DRAWN
+    def smooth(self) -> np.ndarray:
+        """1 for a cell that is as smooth as whole levels allow, such as a colour ramp, and 0 with any texture."""
+        return np.interp(np.sqrt(_mean(np.square(np.diff(self.steps)))), _ROUNDED_CURVATURE, (1, 0))
 
+    def clipped(self, low: float, high: float) -> np.ndarray:
+        """Whether there are hard edges against black or white, which are `low` and `high`."""
+        result = self.hard_edges > _SOME_HARD_EDGES
+        lines, near = self.lines[result], _NEAR_THE_END / self.gain
+        at_an_end = ((lines < low + near) | (lines > high - near)) & self._valid_in(result)
+        result[result] = at_an_end.mean(axis=(1, 2, 3)) > _CLIPPED
+        return result
 
-def smooth(steps: np.ndarray) -> np.ndarray:
-    """1 for a cell that is as smooth as whole levels allow, such as a colour ramp, and 0 for one with any texture."""
-    return np.interp(np.sqrt(_mean(np.square(np.diff(steps)))), _ROUNDED_CURVATURE, (1, 0))
+    def stairs(self, block: int) -> tuple[np.ndarray, np.ndarray]:
+        """How far it is made of flat squares of 8 px or more, and the typical step between them.
 
+        The edges of a codec's larger `block` do not count.
+        """
+        bands, _, count, _ = self.steps.shape
+        energy = np.einsum("bcls,bcls->cs", self.steps, self.steps) / (bands * count)
+        if block > _BLOCK:
+            energy[:, block - 1 :: block] = 0
+        edges, between = energy[:, _BLOCK - 1 :: _BLOCK], _BLURRED_STAIRS if block > _BLOCK else _STAIRS
+        return np.interp(edges.sum(axis=1) / (energy.sum(axis=1) + 1e-6), between, (0, 1)), np.sqrt(edges.mean(axis=1))
 
-def clipped(
-    lines: np.ndarray, valid: np.ndarray | None, steps: np.ndarray, ends: np.ndarray, gain: float
-) -> np.ndarray:
-    """Whether each cell has hard edges against black or white, which are the two `ends`."""
-    result = (np.abs(steps) > 48).mean(axis=(0, 2, 3), dtype="float32") > _CLIPPED / 4
-    lines, near = lines[result], _NEAR_THE_END / gain
-    at_an_end = ((lines < ends[0] + near) | (lines > ends[1] - near)) & (valid is None or valid[result][..., None])
-    result[result] = at_an_end.mean(axis=(1, 2, 3)) > _CLIPPED
-    return result
-
-
-def stairs(steps: np.ndarray, block: int) -> tuple[np.ndarray, np.ndarray]:
-    """How far each cell is made of flat squares of 8 px or more, from 0 to 1, and the typical step between them.
-
-    The edges of a codec's larger `block` do not count.
-    """
-    energy = np.einsum("bcls,bcls->cs", steps, steps) / (steps.shape[0] * steps.shape[2])
-    if block > _BLOCK:
-        energy[:, block - 1 :: block] = 0
-    edges, between = energy[:, _BLOCK - 1 :: _BLOCK], _BLURRED_STAIRS if block > _BLOCK else _STAIRS
-    return np.interp(edges.sum(axis=1) / (energy.sum(axis=1) + 1e-6), between, (0, 1)), np.sqrt(edges.mean(axis=1))
+    def _valid_in(self, cells: np.ndarray) -> np.ndarray | np.bool:
+        return np.True_ if self.valid is None else self.valid[cells][..., None]
 
 
 def _mean(values: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from oto_tf import geo
 from oto_tf.codecs import JPEG, JPEG2000, SPIHT
 from oto_tf.codecs.cells import CELL, Cells
 from oto_tf.geometry import Box
+from oto_tf.inference.checks import Checks
 from oto_tf.inference.restoration import Restoration
 
 
@@ -131,6 +132,37 @@ def test_a_road_along_the_grid_still_gains():
     assert gain(clean, decoded, oto_tf.restore(decoded, JPEG(50))) > 0.5
 
 
+def false_colour():
+    """Fields that are bright in one band and dark in the others, as vegetation is in colour infrared."""
+    rng = np.random.default_rng(0)
+    nearest = np.square(np.dstack(np.mgrid[:128, :128])[:, :, None] - rng.uniform(0, 128, (200, 2))).sum(3).argmin(2)
+    fields = rng.uniform(-70, 70, (200, 1))[nearest]
+    return (scene(128, 128) / 3 + 85 + fields * [1, -0.8, -0.6]).round().astype("uint8")
+
+
+def stretched():
+    low, high = np.percentile(pixels := scene(128, 128), (10, 85))
+    return np.interp(pixels, (low, high), (0, 255)).round().astype("uint8")
+
+
+@pytest.mark.parametrize("codec", [JPEG(75), JPEG(30)], ids=str)
+@pytest.mark.parametrize("make", [false_colour, stretched])
+def test_false_colour_and_stretched_imagery_keep_their_gain(make, codec, monkeypatch):
+    decoded = codec.degrade(clean := make())
+    checked = gain(clean, decoded, oto_tf.restore(decoded, codec))
+    monkeypatch.setattr(Checks, "apply", lambda *_: None)
+    assert checked > 0.85 * gain(clean, decoded, oto_tf.restore(decoded, codec)) > 0.3
+
+
+@pytest.mark.parametrize("period", [2.3, 2.9, 3.4])
+@pytest.mark.filterwarnings("ignore:The image was left")
+def test_faint_rows_that_the_codec_turned_into_others_do_not_come_out_worse(period):
+    y, x = np.mgrid[:256, :256]
+    wave = 5 * np.sin(2 * np.pi * (x + 0.2 * y) / period) + np.random.default_rng(0).normal(0, 1, x.shape)
+    decoded = JPEG2000(60).degrade(clean := (wave[..., None] + [95, 105, 130]).round().astype("uint8"))
+    assert gain(clean, decoded, oto_tf.restore(decoded, JPEG2000())) > -0.1
+
+
 def test_masked_lines_do_not_pass_for_smoothness():
     pixels, valid = JPEG(50).degrade(scene(128, 128)), np.ones((128, 128, 1), bool)
     valid[np.arange(128) % 64 % 17 == 5] = valid[:, np.arange(128) % 64 % 17 == 5] = False
@@ -164,7 +196,7 @@ def test_a_failing_model_is_held_back_in_the_same_cells_for_any_box(masked, box)
 
 @pytest.mark.parametrize(("name", "options"), [("a.tif", YCBCR), ("a.jp2", {"driver": "JP2OpenJPEG", "quality": 8})])
 def test_chunks_of_a_checked_mosaic_agree(name, options, tmp_path):
-    file = write(tmp_path / name, np.hstack([rows()[:100, :60], scan_gaps()[:100, :90]]), **options)
+    file = write(tmp_path / name, np.hstack([rows()[:100, :50], scan_gaps()[:100, :60], scene(100, 40)]), **options)
     mosaic = vrt(tmp_path / "a.vrt", (200, 300), [(file, top, left) for top in (0, 100) for left in (0, 150)])
     small, large = (read(geo.restore(mosaic, tmp_path / f"{side}.tif", chunk=side).destination) for side in (80, 512))
     assert gap(small, large) <= 1 <= gap(large, read(mosaic))
