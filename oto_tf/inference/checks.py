@@ -82,7 +82,8 @@ class Checks:
         # What a codec keeps of these says little of the scene, so a model passes the back-test whatever that was.
         fades = (1 - periodic) * (1 - aligned) * (1 - packed) * (1 - signs.smooth())
         shares *= fades if known is None else np.where(known.all(axis=(1, 2)), fades, 1)  # A mask fakes those signs.
-        ceilings = np.minimum(self._shares_of_stairs(signs), 1 - (1 - _SHARE_IF_HARSH) * signs.harsh())
+        clipped = signs.clipped(*self._ends)
+        ceilings = np.minimum(self._shares_of_stairs(signs), 1 - (1 - _SHARE_IF_HARSH) * signs.harsh(clipped))
         if len(doubtful := np.flatnonzero(unusual & (shares * ceilings > 0))):
             windows = self._squares(self.stored, doubtful)
             valid = None if self.valid is None else self._squares(self.valid, doubtful).min(axis=-1)
@@ -91,7 +92,7 @@ class Checks:
             compress = partial(self.codec.compress_again, self.pass_)
             shares[doubtful] *= back_test.safe_shares(windows, valid, compress, self.restore)
         np.minimum(shares, ceilings, out=shares)
-        return signs.clipped(*self._ends)
+        return clipped
 
     def _shares_of_stairs(self, signs: Signs) -> np.ndarray:
         """Flat squares are either blocking or the pixels of an enlargement, which a back-test would move off the grid.

@@ -45,8 +45,9 @@ class Signs:
         cells, count, length, bands = self.lines.shape
         spectra = np.fft.rfft(self.steps[bands // 2], length)
         power = np.square(np.abs(spectra)).reshape(cells, 2, count // 2, -1).sum(2) / (count * length**2)
-        # The lowest frequencies are shading, and the constants keep a nearly flat cell from counting.
-        peak, (across, down) = (power[..., 4:-1] + power[..., 5:]).max(2).sum(1), power.sum(2).T
+        pairs, (across, down) = power[..., :-1] + power[..., 1:], power.sum(2).T
+        # A peak stands above lower frequencies, as softness does not. The constants keep flat cells from counting.
+        peak = (pairs[..., 4:] - pairs[..., 1:-3]).max(2).sum(1)
         periodic = np.interp(peak / (across + down + 0.5), _ONE_FREQUENCY, (0, 1))
         one_axis = np.interp(abs(across - down) / (across + down + 4), _ONE_AXIS, (0, 1))
         return periodic, one_axis * np.interp(self.spread, _MANY_EDGES, (0, 1))
@@ -64,9 +65,9 @@ class Signs:
         """Whether most edges are very hard, as in line work."""
         return _mean(self.sizes > 96) / (_mean(self.sizes > 16) + 0.02) > _DRAWN
 
-    def harsh(self) -> np.ndarray:
-        """How far hard edges are everywhere, as in strong noise, or all that there is, as where gaps cross water."""
-        alone = (self.hard_edges > _SOME_HARD_EDGES) * np.interp(self.spread, _FEW_EDGES, (1, 0))
+    def harsh(self, clipped: np.ndarray) -> np.ndarray:
+        """How far hard edges are everywhere, as in noise; or in a `clipped` cell all there is, as in gaps over water."""
+        alone = clipped * np.interp(self.spread, _FEW_EDGES, (1, 0))
         return np.maximum(np.interp(self.hard_edges, _MANY_HARD_EDGES, (0, 1)), alone)
 
     def smooth(self) -> np.ndarray:
