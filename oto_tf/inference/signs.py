@@ -9,7 +9,7 @@ LINES = slice(5, None, 17)
 _ONE_FREQUENCY, _ONE_AXIS = (0.3, 0.55), (0.7, 1.0)  # Shares of a cell's variation.
 _STAIRS, _BLURRED_STAIRS = (0.55, 0.8), (0.25, 0.3)  # Its share on the 8 px grid, where larger blocks blur edges.
 _UNLIKE_BANDS = {False: (0.15, 0.6), True: (0.65, 2.0)}  # By whether they were coded alone, with noise of their own.
-_EVEN_BANDS = 0.3, 0.45  # The calmest band's deviation over the busiest's.
+_EVEN_BANDS = 0.3, 0.45  # The first band's deviation over the busiest's.
 _FEW_EDGES, _MANY_EDGES = (0.15, 0.25), (0.2, 0.3)
 _SOME_HARD_EDGES, _MANY_HARD_EDGES = 0.0175, (0.15, 0.33)
 _ROUNDED_CURVATURE = 1.0, 2.0
@@ -53,12 +53,12 @@ class Signs:
         return periodic, one_axis * np.interp(self.spread, _MANY_EDGES, (0, 1))
 
     def packed(self, bands_alone: bool) -> np.ndarray:
-        """How far the bands vary apart while one hardly varies, as in packed heights. In false colour all vary."""
+        """How far the bands vary apart while the first hardly varies, as the digits of packed heights do."""
         apart = _mean(np.abs(np.diff(self.steps, axis=0))) / (self.mean_size + (3 if bands_alone else 8))
         result = np.interp(apart, _UNLIKE_BANDS[bands_alone], (0, 1))
         some = result > 0
         deviations = self.lines[some].std(axis=(1, 2), dtype="float32", where=self._valid_in(some))
-        result[some] *= np.interp(deviations.min(axis=1) / deviations.max(axis=1), _EVEN_BANDS, (1, 0))
+        result[some] *= np.interp(deviations[:, 0] / deviations.max(axis=1), _EVEN_BANDS, (1, 0))
         return result
 
     def drawn(self) -> np.ndarray:
@@ -66,7 +66,7 @@ class Signs:
         return _mean(self.sizes > 96) / (_mean(self.sizes > 16) + 0.02) > _DRAWN
 
     def harsh(self, clipped: np.ndarray) -> np.ndarray:
-        """How far hard edges are everywhere, as in noise; or in a `clipped` cell all there is, as in gaps over water."""
+        """How far hard edges are everywhere, as in noise, or in a `clipped` cell all there is, as in scan gaps."""
         alone = clipped * np.interp(self.spread, _FEW_EDGES, (1, 0))
         return np.maximum(np.interp(self.hard_edges, _MANY_HARD_EDGES, (0, 1)), alone)
 
