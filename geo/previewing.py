@@ -137,14 +137,16 @@ def _trial(window: Window) -> Trial:
     stored, restored = window.stored[top:, left:], window.restored[top:, left:]
     if not stored.count():
         return Trial(restoration.codec.kind, 0, 0, 0, 0)
-    valid = ~np.ma.getmaskarray(stored)
-    return Trial.run(restoration, stored.data, restored.data, None if valid.all() else valid)
+    return Trial.run(restoration, stored.data, restored.data, None if window.seen is None else window.seen[top:, left:])
 
 
 def _summary(found: Sample) -> str:
     decisions = {window.file: window.decision for window in found.windows}.values()
     groups = Counter(map(group_of, decisions))
-    return summarise([Outcome(*group, files, 0) for group, files in groups.most_common()], planned=True)
+    mixed = {group_of(decision) for decision in decisions if decision.others}
+    outcomes = [Outcome(*group, files, 0, group in mixed) for group, files in groups.most_common()]
+    left = sum(bool(window.decision.restoration and not window.restoration) for window in found.windows)
+    return summarise(outcomes, planned=True) + f"; {left} of them had nothing to restore, and do not count" * bool(left)
 
 
 def _crops(found: Sample) -> list[Crop]:

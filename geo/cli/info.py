@@ -74,6 +74,7 @@ def _lines(facts: dict[str, Any], is_mosaic: bool) -> list[str]:
     ]
     for region in facts["regions"][:_LISTED_GROUPS]:
         found = f"{region['codec']}, from the {region['basis']}" if region["codec"] else "none that a model restores"
+        found += "; some parts differ" * region["mixed"]
         files = f"{counted(region['files'], 'source')}: " if is_mosaic else ""
         rows.append(("Codec", files + found.replace("from the given", "as given")))
     rows.append(("Plan", ". ".join(filter(None, (facts["summary"], facts["note"])))))

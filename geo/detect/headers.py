@@ -47,6 +47,7 @@ class Detection:
         origin: A corner of its block grid.
         reason: Why nothing can be restored, as a clause.
         tiles: Where tiles may differ in their headers. Then `codec` is only the usual one.
+        others: The other codecs that the sampled tiles or windows have, each with a corner of its block grid.
         budget_tile: The first of the tiles that each had their own share of the bits, and so have their own steps.
         is_other_codec: Whether the reason is a lossy codec that only a user's model of pairs could restore.
         loss: How to report the loss, if the headers prove any. Those of reversible JPEG 2000 cannot.
@@ -58,6 +59,7 @@ class Detection:
     origin: Point = (0, 0)
     reason: str | None = None
     tiles: TileStore | None = None
+    others: tuple[tuple[Codec, Point], ...] = ()
     budget_tile: Box | None = None
     is_other_codec: bool = False
     loss: str | None = None
@@ -203,7 +205,8 @@ def _usual_tile(store: TileStore, dataset: DatasetReader) -> Detection | None:
     usual = max(counts, key=lambda found: (restorable(found), counts[found]))
     alike = [store.box_of(place) for place, found in tiles.items() if found == usual]
     is_uniform = _fill_on_one_grid(alike, Box.of_shape(dataset.shape), store.origin)
-    return replace(usual, origin=store.origin, tiles=None if is_uniform else store)
+    others = tuple((found.codec, store.origin) for found in counts if found.codec and found.codec != usual.codec)
+    return replace(usual, origin=store.origin, tiles=None if is_uniform else store, others=others)
 
 
 def _fill_on_one_grid(tiles: list[Box], extent: Box, origin: Point) -> bool:

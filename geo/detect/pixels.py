@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
 
 from oto_tf.codecs import JPEG
-from oto_tf.codecs.jpeg_forensics import find_earlier_jpeg, find_jpeg, find_jpegs
+from oto_tf.codecs.jpeg_forensics import find_earlier_jpeg, find_jpeg, find_jpegs, may_be_coarser
 from oto_tf.codecs.jpeg_search import FINE_QUALITY, SAMPLE_GRID
 from oto_tf.geometry import SAMPLE_SIDE, Box, Point, sample_boxes
 from oto_tf.inference.patchwork import Sample
@@ -20,6 +20,8 @@ from ..read.raster import Raster
 from .headers import Detection
 
 _ENOUGH_SAMPLES, _TOP_ROWS = 16, 1024
+_UNLIKE = 1.3  # Steps that are nearer than this restore alike, and one patch may not tell them apart.
+_FRINGE = 12  # Levels.
 # Below this size the search for an earlier JPEG is a noticeable part of the work, unless the later one is fine.
 _SMALL_TILE, _USUAL_COARSENESS = 2**20, JPEG(80).coarseness(np.dtype("uint8"))
 
@@ -30,13 +32,17 @@ def detect_in_pixels(raster: Raster, restored_before: bool = False, limit: int |
         return Detection()
     windows = list(islice(sample_windows(raster, SAMPLE_GRID, (0, 0)), limit))
     found = find_jpeg(whole_samples(windows))
-    if not found and not restored_before:
-        parts = Counter(each for window in windows for each in find_jpegs(*window, tries=1))
-        found = max(parts, key=parts.__getitem__, default=None)
+    parts: Counter[tuple[JPEG, Point]] = Counter()
+    for pixels, valid in () if restored_before else windows:
+        known = [found] if found and not may_be_coarser(pixels, *found) else []
+        parts.update(find_jpegs(pixels, valid, tries=1, known=known))
+    found = found or max(parts, key=parts.__getitem__, default=None)
     # Our tag survives a later JPEG compression. Fine steps do not prove one, as a gentle restoration may keep them.
     if not found or (restored_before and (found[0].quality or 0) >= FINE_QUALITY):
         return Detection()
-    return Detection(*found, loss=f"once JPEG of quality {found[0].quality}")
+    usual = found[0].coarseness(raster.dtype)
+    others = tuple(part for part in parts if not 1 / _UNLIKE < part[0].coarseness(raster.dtype) / usual < _UNLIKE)
+    return Detection(*found, others=others, loss=f"once JPEG of quality {found[0].quality}")
 
 
 def detect_earlier(raster: Raster, header: Detection) -> Detection:
@@ -59,6 +65,17 @@ def detect_earlier(raster: Raster, header: Detection) -> Detection:
     if not found:
         return Detection()
     return Detection(found[0], (header.origin[0] + found[1][0], header.origin[1] + found[1][1]))
+
+
+def has_fringe(raster: Raster, windows: Iterable[Sample]) -> bool:
+    """Whether values beside nodata are often near it, as lossy coding leaves them. A later cut has a clean edge."""
+    near = edges = 0
+    for pixels, valid in windows:
+        if valid is not None and (is_nodata := raster.is_nodata(pixels, raster.image_bands)) is not None:
+            for axis in (0, 1):
+                steps = np.abs(np.diff(pixels.astype("float32"), axis=axis)[np.diff(is_nodata, axis=axis)])
+                near, edges = near + int((steps < _FRINGE).sum()), edges + steps.size
+    return near > edges / 3
 
 
 def image_info(raster: Raster, origin: Point, from_header: bool = False) -> ImageInfo:

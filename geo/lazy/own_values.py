@@ -19,7 +19,7 @@ from oto_tf.inference.prepare import prepare
 from oto_tf.inference.restoration import Restoration, reach
 
 from ..detect.decision import FileDecision
-from ..detect.pixels import image_info
+from ..detect.pixels import has_fringe, image_info
 from ..read.raster import SWATH, Block, Raster
 from ..run import workers
 from ..run.blocks import restore_file
@@ -102,11 +102,11 @@ def _restore_plane(data: dask.array.Array, raster: _InMemory, unmeasured: Restor
 
 def _decide(raster: _InMemory, unmeasured: Restoration, windows: list[np.ndarray]) -> FileDecision:
     """Prepares the restoration once for all chunks."""
-    samples = (raster.image_of(Block(window.transpose(1, 2, 0), None)) for window in windows)
+    samples = [raster.image_of(Block(window.transpose(1, 2, 0), None)) for window in windows]
     decision = prepare(unmeasured.codec, unmeasured.model, samples, image_info(raster, unmeasured.origin))
     if decision.reason:
         warnings.warn(f"The array was left as it is, because {decision.reason}.", stacklevel=1)
-    return FileDecision(**vars(decision), basis="given")
+    return FileDecision(**vars(decision), basis="given", codes_nodata=has_fringe(raster, samples))
 
 
 class _ChunkRestorer:

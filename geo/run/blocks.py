@@ -18,7 +18,7 @@ def restore_file(raster: Raster, decision: FileDecision, box: Box) -> tuple[Bloc
     stored = cropped(block, box, held)
     if not patches:
         return stored, stored
-    return stored, with_image(raster, stored, patchwork.restore(patches, box, held, *raster.image_of(block)))
+    return stored, with_image(raster, stored, patchwork.restore(patches, box, held, *decision.image_of(raster, block)))
 
 
 def read_whole(raster: Raster, box: Box) -> Block:

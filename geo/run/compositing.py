@@ -126,7 +126,7 @@ class _Composition:
             if layer.scope is None or (bands := layer.bands_shown()) is None:
                 continue
             own = self.near & layer.extent
-            image = layer.file.image_of(self._read(layer, own))
+            image = layer.decision.image_of(layer.file, self._read(layer, own))
             patches = partial(_patches, layer, part)
             if own & self.held == own and _same(image, _window(canvas(bands), own, self.held)):
                 shared.setdefault(bands, {})[index] = patches(masked=canvas(bands)[1] is not None)

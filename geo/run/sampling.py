@@ -38,6 +38,7 @@ class Window:
         restoration: How most of the window is restored, if any of it is.
         stored: Its image bands, masked where they are not valid.
         restored: The same after restoring.
+        seen: Where the model sees the stored values, as (height, width, 1 or bands); None if everywhere.
         result_shape: The height and width of the result that it goes into.
     """
 
@@ -47,6 +48,7 @@ class Window:
     restoration: Restoration | None
     stored: np.ma.MaskedArray
     restored: np.ma.MaskedArray
+    seen: np.ndarray | None
     result_shape: tuple[int, int]
 
 
@@ -126,8 +128,10 @@ def _window(source: RestoredSource, region: Region, box: Box) -> Window | None:
     decision = source.decision(region)
     if not (box := box & file.extent).area:
         return None
-    stored, restored = (file.masked(block)[..., file.image_bands] for block in restore_file(file, decision, box))
+    blocks = restore_file(file, decision, box)
+    stored, restored = (file.masked(block)[..., file.image_bands] for block in blocks)
     if not stored.count():
         return None
     largest = max(decision.patches_of(file, box), key=lambda patch: patch.box.area, default=None)
-    return Window(file, decision, box, largest and largest.restoration, stored, restored, source.raster.shape)
+    seen = decision.image_of(file, blocks[0])[1]
+    return Window(file, decision, box, largest and largest.restoration, stored, restored, seen, source.raster.shape)

@@ -28,6 +28,7 @@ class Outcome:
         reason: Why they are left as they are, or why restoring them was in vain.
         files: How many there are.
         pixels: How many pixels of the result they cover.
+        mixed: Whether parts of them have other settings than `codec`, which is then only the usual one.
     """
 
     codec: str | None
@@ -36,6 +37,7 @@ class Outcome:
     reason: str | None
     files: int
     pixels: int
+    mixed: bool = False
 
 
 def group_of(decision: FileDecision) -> Group:
@@ -51,7 +53,8 @@ def outcomes_of(job: Job) -> list[Outcome]:
         group = group_of(decision)
         files[group] += 1
         pixels[group] += (region.box & job.footprint.box).area
-    return [Outcome(*group, files[group], count) for group, count in pixels.most_common()]
+    mixed = {group_of(decision) for decision in job.decisions.values() if decision.others}
+    return [Outcome(*group, files[group], count, group in mixed) for group, count in pixels.most_common()]
 
 
 def engines_of(models: Sequence[Model]) -> list[str]:
@@ -101,6 +104,7 @@ def summarise(outcomes: Sequence[Outcome], planned: bool = False) -> str:
     clauses = []
     if restored:
         codecs = _listed([f"{outcome.codec}{_BASES.get(outcome.basis or '', '')}" for outcome in restored], " and ")
+        codecs += ", and parts with other settings," * any(outcome.mixed for outcome in restored)
         models = _listed([str(outcome.model) for outcome in restored], " and ")
         clauses.append(f"{did} {f'{_count_sources(restored)} of ' if several else ''}{codecs} with {models}")
     if left:

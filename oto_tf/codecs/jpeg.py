@@ -190,6 +190,10 @@ class JPEG(Codec):
         (height, width), (top, left) = pixels.shape[:2], (-start % 8 for start in origin)
         return np.dstack(planes).repeat(8, axis=0).repeat(8, axis=1)[top : top + height, left : left + width]
 
+    def is_proven_in(self, pixels: np.ndarray, valid: np.ndarray | None, origin: Point) -> bool:
+        """Whether some part of a window lies on its steps beyond chance."""
+        return any(grades.prove() for _, grades in self._grades(pixels, valid, origin))
+
     def resaved(self, slack: Sequence[float]) -> Self:
         """The same codec, for pixels that a finer JPEG has since moved by up to this much in each coefficient."""
         result = copy.copy(self)

@@ -234,7 +234,7 @@ class JPEG2000(Codec):
             return "it is JPEG 2000 with no wavelet levels, which no model restores"
         if self.reversible:
             return "it is lossless JPEG 2000, or too close to that for its pixels to show any loss"
-        return "its JPEG 2000 quantisation is too fine to show in the pixels, so a model would do more harm than good"
+        return "its JPEG 2000 quantisation is too fine, or its scene too smooth or unusual, for the pixels to show it"
 
     def passes(self, bands: int, dtype: np.dtype) -> list[Pass]:
         if self.losses is None:

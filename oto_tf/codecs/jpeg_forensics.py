@@ -9,8 +9,10 @@ from ..geometry import Point
 from .jpeg import JPEG
 from .jpeg_resaving import search_earlier
 from .jpeg_search import SAMPLE_GRID, search
+from .transforms import LUMA, dct, split_blocks
 
 _PATCH = 64
+_SINGLE_STEPS = 0.3  # Their share of the stored coefficients is usually about a half.
 
 
 def find_jpeg(samples: Sequence[np.ndarray]) -> tuple[JPEG, tuple[int, int]] | None:
@@ -76,6 +78,15 @@ def find_jpegs(
             unexplained &= rest
         unexplained[top + 16 : top + _PATCH - 16, left + 16 : left + _PATCH - 16] = False
     return found
+
+
+def may_be_coarser(pixels: np.ndarray, codec: JPEG, origin: Point) -> bool:
+    """Whether a window that fits a JPEG's steps is seldom just one step from zero. A coarser JPEG fits in that way."""
+    assert codec.tables is not None
+    blocks = split_blocks(pixels[origin[0] :, origin[1] :]).astype("float32")
+    blocks = blocks[..., 0] if codec.mode in ("rgb", "grey") else blocks[..., :3] @ LUMA
+    steps = np.rint(np.abs(dct(8) @ blocks @ dct(8).T).reshape(-1, 64) / codec.tables[0])[:, 1:]
+    return bool(np.count_nonzero(steps == 1) < _SINGLE_STEPS * np.count_nonzero(steps))
 
 
 def find_earlier_jpeg(samples: Sequence[np.ndarray], later: JPEG, cropped: bool = True) -> tuple[JPEG, Point] | None:

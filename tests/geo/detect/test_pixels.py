@@ -86,6 +86,23 @@ def test_each_part_of_a_stitched_mosaic_gains_or_is_left(parts, tmp_path_factory
     assert gap(read(restored(source, aoi=window, chunk=48)), after[20:90, 230:300]) <= 1
 
 
+@pytest.mark.parametrize("qualities", [(40, 85), (50, 90), (75, 90)], ids=str)
+def test_a_coarse_part_that_also_fits_the_finer_steps_gains_as_it_would_alone(qualities, tmp_path):
+    clean = np.hsplit(scene(256, 768), 2)
+    parts = [JPEG(quality).degrade(half) for quality, half in zip(qualities, clean, strict=True)]
+    report = geo.restore(source := write(tmp_path / "a.tif", np.hstack(parts)), tmp_path / "b.tif")
+    after = read(report.destination)
+    for quality, truth, stored, result in zip(qualities, clean, parts, np.hsplit(after, 2), strict=True):
+        assert gain(truth, stored, result) > gain(truth, stored, oto_tf.restore(stored, JPEG(quality))) - 0.1
+    assert "parts with other settings" in str(report)
+    assert gap(read(restored(source, chunk=80)), after) <= 1
+
+
+def test_a_jpeg_of_one_quality_is_not_reported_as_mixed(tmp_path):
+    report = geo.restore(write(tmp_path / "a.tif", JPEG(80).degrade(scene(256, 768))), tmp_path / "b.tif")
+    assert [(each.codec, each.mixed) for each in report.outcomes] == [("jpeg:80,mode=420", False)]
+
+
 @pytest.mark.parametrize(("first", "second", "crop"), [(30, 95, (0, 0)), (30, 100, (3, 5)), (50, 90, (0, 2))])
 def test_a_jpeg_that_was_saved_again_gains_nearly_as_the_first_would(first, second, crop, tmp_path):
     part = np.s_[crop[0] :, crop[1] :]

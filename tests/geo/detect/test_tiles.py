@@ -14,6 +14,7 @@ from PIL import Image
 from runs import restored
 from scenes import gain, gap, read, scene, write
 
+from oto_tf import geo
 from oto_tf.geo.detect.headers import detect
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -72,6 +73,14 @@ def test_one_tile_among_many_has_its_own_tables(kind, tmp_path):
         results.append(after)
     assert gap(*(result[:, 320:] for result in results)) == 0 < gap(before[:, 320:], after[:, 320:])
     assert gap(read(restored(source, chunk=112)), after) <= 1
+
+
+@pytest.mark.parametrize("kind", ["tif", "gpkg"])
+@pytest.mark.parametrize(("qualities", "mixed"), [([30, 70, 30, 85], True), ([30] * 4, False)])
+def test_reports_say_whether_the_tiles_differ(qualities, mixed, kind, tmp_path, oto):
+    source = row_of(kind, tmp_path, list(map(encoded, np.hsplit(scene(32, 128), 4), qualities, strict=True)), 32)
+    for text in (str(geo.restore(source, tmp_path / "out.tif")), geo.preview(source).summary, oto("info", source).out):
+        assert "jpeg:30" in text and ("parts with other settings" in text) == mixed
 
 
 def test_one_coarse_tile_is_found_among_many_that_are_too_fine(tmp_path):

@@ -152,7 +152,7 @@ def test_a_nested_vrt_of_any_name_and_a_relative_part(tile, tmp_path):
 
 def test_a_thousand_sources(tmp_path, monkeypatch):
     # One file repeated is a lattice, and the back-test's cells do not have its period.
-    monkeypatch.setattr("oto_tf.codecs.JPEG.step", lambda *_: 0.0)
+    monkeypatch.setattr("oto_tf.inference.checks.Checks.apply", lambda *_: None)
     file = write(tmp_path / "small.tif", scene(9, 9, 1), compress="jpeg")
     places = [(file, 9 * row, 9 * column) for row in range(25) for column in range(40)]
     mosaic = vrt(tmp_path / "a.vrt", (225, 360), places, bands=1)

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 import rasterio
+import xarray
 from rasterio.enums import ColorInterp, MaskFlags
 from runs import restored
-from scenes import YCBCR, gap, read, scene, write
+from scenes import YCBCR, gain, gap, read, scene, vrt, write
 
+from oto_tf import geo
 from oto_tf.codecs import JPEG
 from oto_tf.metrics import psnr
 
@@ -51,6 +53,27 @@ def test_nodata_neither_grows_nor_shrinks_nor_darkens_the_edge(nodata, tmp_path)
     rim = DISC & (np.hypot(*np.ogrid[-60:68, -70:90]) > 51)
     assert abs(after[rim].mean() - before[rim].mean()) < 1
     assert psnr(clean, after) > psnr(clean, before)
+
+
+@pytest.mark.parametrize("nodata", [0, 255])
+@pytest.mark.parametrize("kind", ["JPEG", "decoded", "mosaic", "array"])
+def test_gaps_of_nodata_that_went_through_the_codec_gain_as_if_it_were_not_declared(kind, nodata, tmp_path):
+    rows, columns = np.indices((128, 160))
+    clean = np.where(((rows + columns // 7) % 33 < 8)[..., None], np.uint8(nodata), scene().clip(1, 254))
+    before = read(plain := write(tmp_path / "plain.tif", clean, **YCBCR))
+    pixels, options = (clean, YCBCR) if kind in ("JPEG", "mosaic") else (before, {})
+    source = write(tmp_path / "in.tif", pixels, nodata=nodata, **options)
+    if kind == "mosaic":
+        places, marked = [(source, 0, 0), (source, 0, 160)], f"<NoDataValue>{nodata}</NoDataValue>"
+        source = vrt(tmp_path / "in.vrt", (128, 320), places, band_extra=marked)
+    if kind == "array":
+        array = xarray.DataArray(before.transpose(2, 0, 1), dims=("band", "y", "x"), attrs={"_FillValue": nodata})
+        after = array.oto.restore(codec="jpeg:75").values.transpose(1, 2, 0)
+    else:
+        after = read(restored(source, codec="jpeg:75" if kind == "decoded" else None))[:, :160]
+    np.testing.assert_array_equal(before == nodata, after == nodata)
+    undeclared = read(geo.restore(plain, tmp_path / "undeclared.tif").destination)
+    assert gain(clean, before, after) > 0.9 * gain(clean, before, undeclared) > 0.5
 
 
 def test_nan_is_kept(tmp_path):
