@@ -77,7 +77,7 @@ class Checks:
         assert self.restore is not None
         known = None if self.valid is None else self._lines(self.valid).min(axis=-1)
         signs = Signs(self._stored_lines, known, self.pass_.gain)
-        (periodic, aligned), packed = signs.stripes(), signs.packed(self.codec.bands_alone)
+        (periodic, aligned), packed = signs.stripes(), signs.packed()
         unusual = (periodic + packed > 0) | signs.drawn() | self.codec.is_unusual(self.pass_)
         # What a codec keeps of these says little of the scene, so a model passes the back-test whatever that was.
         fades = (1 - periodic) * (1 - aligned) * (1 - packed) * (1 - signs.smooth())

@@ -8,11 +8,12 @@ LINES = slice(5, None, 17)
 # A pair is the range over which a sign goes from 0 to 1. Few cells of the training imagery reach any.
 _ONE_FREQUENCY, _ONE_AXIS = (0.3, 0.55), (0.7, 1.0)  # Shares of a cell's variation.
 _STAIRS, _BLURRED_STAIRS = (0.55, 0.8), (0.25, 0.3)  # Its share on the 8 px grid, where larger blocks blur edges.
-_UNLIKE_BANDS = {False: (0.15, 0.6), True: (0.65, 2.0)}  # By whether they were coded alone, with noise of their own.
+_UNLIKE_BANDS = 0.25, 0.75
 _EVEN_BANDS = 0.3, 0.45  # The first band's deviation over the busiest's.
 _FEW_EDGES, _MANY_EDGES = (0.15, 0.25), (0.2, 0.3)
 _SOME_HARD_EDGES, _MANY_HARD_EDGES = 0.0175, (0.15, 0.33)
 _ROUNDED_CURVATURE = 1.0, 2.0
+_CHANGING_COLOUR = 0.5, 0.9
 _DRAWN = 0.16
 _CLIPPED, _NEAR_THE_END = 0.07, 6
 _BLOCK = 8
@@ -35,6 +36,7 @@ class Signs:
             self.steps *= valid[..., 1:] & valid[..., :-1]
         self.sizes = np.abs(self.steps)
         self.mean_size, self.hard_edges = _mean(self.sizes), _mean(self.sizes > 48)
+        self.apart = _mean(np.abs(np.diff(self.steps, axis=0)))  # How unlike the steps of neighbouring bands are.
         self.spread = np.square(self.mean_size) / (_mean(np.square(self.steps)) + 1e-6)  # Low for a road's two edges.
 
     def stripes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -52,10 +54,9 @@ class Signs:
         one_axis = np.interp(abs(across - down) / (across + down + 4), _ONE_AXIS, (0, 1))
         return periodic, one_axis * np.interp(self.spread, _MANY_EDGES, (0, 1))
 
-    def packed(self, bands_alone: bool) -> np.ndarray:
+    def packed(self) -> np.ndarray:
         """How far the bands vary apart while the first hardly varies, as the digits of packed heights do."""
-        apart = _mean(np.abs(np.diff(self.steps, axis=0))) / (self.mean_size + (3 if bands_alone else 8))
-        result = np.interp(apart, _UNLIKE_BANDS[bands_alone], (0, 1))
+        result = np.interp(self.apart / (self.mean_size + 3), _UNLIKE_BANDS, (0, 1))
         some = result > 0
         deviations = self.lines[some].std(axis=(1, 2), dtype="float32", where=self._valid_in(some))
         result[some] *= np.interp(deviations[:, 0] / deviations.max(axis=1), _EVEN_BANDS, (1, 0))
@@ -71,8 +72,9 @@ class Signs:
         return np.maximum(np.interp(self.hard_edges, _MANY_HARD_EDGES, (0, 1)), alone)
 
     def smooth(self) -> np.ndarray:
-        """1 for a cell that is as smooth as whole levels allow, such as a colour ramp, and 0 with any texture."""
-        return np.interp(np.sqrt(_mean(np.square(np.diff(self.steps)))), _ROUNDED_CURVATURE, (1, 0))
+        """How far it is as smooth as whole levels allow: 1 for a ramp of colours, and half for oversampled imagery."""
+        bare = np.interp(np.sqrt(_mean(np.square(np.diff(self.steps)))), _ROUNDED_CURVATURE, (1, 0))
+        return bare * np.interp(self.apart / (self.mean_size + 1e-6), _CHANGING_COLOUR, (0.5, 1))
 
     def clipped(self, low: float, high: float) -> np.ndarray:
         """Whether there are hard edges against black or white, which are `low` and `high`."""

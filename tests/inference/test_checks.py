@@ -154,6 +154,15 @@ def test_false_colour_and_stretched_imagery_keep_their_gain(make, codec, monkeyp
     assert checked > 0.85 * gain(clean, decoded, oto_tf.restore(decoded, codec)) > 0.3
 
 
+@pytest.mark.parametrize("size", ["tiny", "fast"])
+def test_packed_heights_of_flat_land_do_not_come_out_worse(size):
+    y, x = np.mgrid[:128, :128]
+    heights = np.rint(101_050 + 60 * np.sin(x / 41 + np.cos(y / 31)) + np.random.default_rng(0).normal(0, 1, x.shape))
+    clean = (heights[..., None] // [65536, 256, 1] % 256).astype("uint8")
+    decoded = JPEG(75, "rgb").degrade(clean)
+    assert gain(clean, decoded, oto_tf.restore(decoded, JPEG(75, "rgb"), size)) > -0.1
+
+
 @pytest.mark.parametrize("period", [2.3, 2.9, 3.4])
 @pytest.mark.filterwarnings("ignore:The image was left")
 def test_faint_rows_that_the_codec_turned_into_others_do_not_come_out_worse(period):
