@@ -15,7 +15,7 @@ from .signs import LINES, Signs
 # A correction whose root mean square is below this many steps hardly ever leaves the quantisation intervals.
 _SMALL_CORRECTION = 0.3
 _SHARE_OF_STAIRS, _HIGH_STAIRS = 0.5, (0.6, 1.0)
-_SHARE_IF_HARSH = 0.4
+_SHARE_IF_CLIPPED, _SHARE_IF_HARSH = 0.8, 0.4
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Checks:
         tested = self.restore is not None and min(self.cells.window_shape) >= CELL // 2
         clipped = self._test(shares) if tested else np.zeros(len(shares), bool)
         grey = self._grey() if self.codec.bands_alone and stored.shape[2] > 1 else np.zeros(len(shares), bool)
-        for index in np.flatnonzero((shares < 1) | large | grey | clipped).tolist():
+        for index in np.flatnonzero((shares < 1) | large | grey).tolist():
             part = (cell := self.cells[index]) & inside
             before, after = stored[part.within(inside)], restored[part.within(inside)]
             correction = shares[index] * np.subtract(after, before, dtype="float32")
@@ -83,7 +83,8 @@ class Checks:
         fades = (1 - periodic) * (1 - aligned) * (1 - packed) * (1 - signs.smooth())
         shares *= fades if known is None else np.where(known.all(axis=(1, 2)), fades, 1)  # A mask fakes those signs.
         clipped = signs.clipped(*self._ends)
-        ceilings = np.minimum(self._shares_of_stairs(signs), 1 - (1 - _SHARE_IF_HARSH) * signs.harsh(clipped))
+        ceilings = np.interp(signs.harsh(clipped), (0, 1), (1, _SHARE_IF_HARSH))
+        ceilings = np.min([ceilings, np.where(clipped, _SHARE_IF_CLIPPED, 1), self._shares_of_stairs(signs)], axis=0)
         if len(doubtful := np.flatnonzero(unusual & (shares * ceilings > 0))):
             windows = self._squares(self.stored, doubtful)
             valid = None if self.valid is None else self._squares(self.valid, doubtful).min(axis=-1)
