@@ -52,7 +52,7 @@ class FileDecision(Decision):
         """What the model sees. Coded nodata lies scattered among values near it, and only whole blocks make sense."""
         image, valid = raster.image_of(block)
         if self.codes_nodata and valid is not None and valid.any():
-            return replace(raster, nodata=(None,) * raster.count).image_of(block)
+            return raster.without_nodata().image_of(block)
         return image, valid
 
     def patches_of(self, raster: Raster, box: Box) -> list[Patch]:
@@ -63,6 +63,7 @@ class FileDecision(Decision):
             return by_headers(raster, self.tiles, self.restoration, box)
         if self.budget_tile is not None:
             return by_tile_steps(raster, self.budget_tile, self.restoration, box)
+        raster = raster.without_nodata() if self.codes_nodata else raster
         patches = self.patches(box, partial(read_image, raster))
         if self.later is not None:
             stored = self.later.patches_of(raster, box)

@@ -68,12 +68,13 @@ def detect_earlier(raster: Raster, header: Detection) -> Detection:
 
 
 def has_fringe(raster: Raster, windows: Iterable[Sample]) -> bool:
-    """Whether values beside nodata are often near it, as lossy coding leaves them. A later cut has a clean edge."""
+    """Whether pixels beside nodata are often near it, as lossy coding leaves them. A later cut has a clean edge."""
     near = edges = 0
     for pixels, valid in windows:
         if valid is not None and (is_nodata := raster.is_nodata(pixels, raster.image_bands)) is not None:
             for axis in (0, 1):
-                steps = np.abs(np.diff(pixels.astype("float32"), axis=axis)[np.diff(is_nodata, axis=axis)])
+                across = np.diff(is_nodata.all(axis=2), axis=axis)
+                steps = np.abs(np.diff(pixels.astype("float32"), axis=axis)[across]).max(axis=1)
                 near, edges = near + int((steps < _FRINGE).sum()), edges + steps.size
     return near > edges / 3
 

@@ -101,6 +101,9 @@ class Raster:
         colours, nodata = tuple(self.colours[band] for band in bands), tuple(self.nodata[band] for band in bands)
         return replace(self, colours=colours, nodata=nodata, indexes=tuple(band + 1 for band in bands))
 
+    def without_nodata(self) -> Raster:
+        return replace(self, nodata=(None,) * self.count)
+
     def __repr__(self) -> str:
         return f"Raster({self.label!r})"
 

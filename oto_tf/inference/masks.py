@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-_SHIFTS = (1, 2, 4)
+_SHIFTS = (1, 2, 4, 8, 16)  # As far as the guards look. An edge within that would make calm water seem busy.
 FILL_REACH = sum(_SHIFTS)
 
 

@@ -58,11 +58,12 @@ class Restoration:
             pixels: (height, width, bands) of `needed(box)`.
             valid: Where they are valid, as (height, width, 1 or bands); None if everywhere.
         """
-        context, held = self.context(box), self.needed(box)
+        held, valid = self.needed(box), None if valid is None or valid.all() else valid
         result = pixels[box.within(held)].copy()
         if valid is not None and not valid[box.within(held)].any():
             return result
-        inside, given = context & held, (pixels, None if valid is None or valid.all() else valid)
+        context = replace(self, masked=self.masked and valid is not None).context(box)
+        inside, given = context & held, (pixels, valid)
         pixels, valid = pixels[inside.within(held)], None if valid is None else valid[inside.within(held)]
         if inside != context:
             rows, columns = inside.within(context)
@@ -74,7 +75,8 @@ class Restoration:
             bands = as_index(pass_.bands)
             known = None if valid is None else valid if valid.shape[2] == 1 else valid[..., bands]
             known = None if known is None or known.all() else known
-            restored = self._checked(self._run(pixels[..., bands], known, pass_, aligned), pass_, box, *given)[wanted]
+            restored = self._run(pixels[..., bands], known, pass_, aligned)
+            restored = self._checked(restored, context, pass_, box, *given)[wanted]
             result[..., bands] = restored if known is None else np.where(known[wanted], restored, result[..., bands])
         return result
 
@@ -100,9 +102,9 @@ class Restoration:
         return Cells(box, self.extent, self.origin, self.codec.grid)
 
     def _checked(
-        self, restored: np.ndarray, pass_: Pass, box: Box, pixels: np.ndarray, valid: np.ndarray | None
+        self, restored: np.ndarray, context: Box, pass_: Pass, box: Box, pixels: np.ndarray, valid: np.ndarray | None
     ) -> np.ndarray:
-        """A pass's result on the box's context, held back where it must be. The rest is what `restore` was given."""
+        """A pass's result on `context`, held back where it must be. The rest is what `restore` was given."""
         if not self.codec.has_back_test:
             return restored
         bands, restored = as_index(pass_.bands), np.require(restored, requirements="W")
@@ -111,7 +113,7 @@ class Restoration:
         # A network that is not conditioned was trained by the user, for this imagery.
         run = partial(self._run_windows, pass_) if self.model.card.kind else None
         checks = Checks(self.codec, pass_, self._cells(box), self.needed(box), stored, valid, run)
-        checks.apply(restored, self.context(box))
+        checks.apply(restored, context)
         return restored
 
     def _run_windows(self, pass_: Pass, windows: np.ndarray) -> np.ndarray:

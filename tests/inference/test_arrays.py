@@ -72,8 +72,8 @@ def test_an_array_larger_than_a_chunk_has_no_seams():
 @given(st.integers(0, 2**32 - 1), st.sampled_from([1, 2]), st.floats(0.001, 0.5))
 def test_the_fill_has_a_fixed_reach(seed, masks, share):
     random = np.random.default_rng(seed)
-    pixels, valid = random.integers(1, 99, (30, 30, 2)), random.random((30, 30, masks)) < share
-    filled, window = fill_masked(pixels, valid, -1), np.s_[3:28, 5:26]
+    pixels, valid = random.integers(1, 99, (90, 90, 2)), random.random((90, 90, masks)) < share**2
+    filled, window = fill_masked(pixels, valid, -1), np.s_[3:88, 5:86]
     inner = np.s_[FILL_REACH:-FILL_REACH, FILL_REACH:-FILL_REACH]
     np.testing.assert_array_equal(fill_masked(pixels[window], valid[window], -1)[inner], filled[window][inner])
     np.testing.assert_array_equal(fill_masked(pixels * valid, valid, -1), filled)

@@ -172,6 +172,13 @@ def test_faint_rows_that_the_codec_turned_into_others_do_not_come_out_worse(peri
     assert gain(clean, decoded, oto_tf.restore(decoded, JPEG2000())) > -0.1
 
 
+def test_calm_water_gains_beside_a_mask_as_it_does_without():
+    clean = (scene(192, 192) * [0.05, 0.07, 0.1] + [15, 50, 90]).round().astype("uint8")
+    decoded, valid = JPEG(75).degrade(clean), np.indices((192, 192))[1] % 96 < 43
+    masked, plain = (oto_tf.restore(decoded, JPEG(75), valid=each)[valid] for each in (valid, None))
+    assert gain(clean[valid], decoded[valid], masked) > gain(clean[valid], decoded[valid], plain) - 0.1
+
+
 def test_masked_lines_do_not_pass_for_smoothness():
     pixels, valid = JPEG(50).degrade(scene(128, 128)), np.ones((128, 128, 1), bool)
     valid[np.arange(128) % 64 % 17 == 5] = valid[:, np.arange(128) % 64 % 17 == 5] = False

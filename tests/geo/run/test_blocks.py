@@ -6,6 +6,7 @@ from rasterio.enums import ColorInterp, MaskFlags
 from runs import restored
 from scenes import YCBCR, gain, gap, read, scene, vrt, write
 
+import oto_tf
 from oto_tf import geo
 from oto_tf.codecs import JPEG
 from oto_tf.metrics import psnr
@@ -74,6 +75,14 @@ def test_gaps_of_nodata_that_went_through_the_codec_gain_as_if_it_were_not_decla
     np.testing.assert_array_equal(before == nodata, after == nodata)
     undeclared = read(geo.restore(plain, tmp_path / "undeclared.tif").destination)
     assert gain(clean, before, after) > 0.9 * gain(clean, before, undeclared) > 0.5
+
+
+def test_a_cut_through_dark_water_that_was_made_after_decoding_is_not_taken_for_a_fringe(tmp_path):
+    decoded = JPEG(75).degrade((scene() * [0.05, 0.15, 0.25] + [-3, 10, 15]).clip(0).astype("uint8"))
+    assert (decoded == 0).any()
+    cut = np.where(DISC[..., None], decoded, np.uint8(0))
+    by_nodata = read(restored(write(tmp_path / "in.tif", cut, nodata=0), codec="jpeg:75"))
+    assert gap(by_nodata, oto_tf.restore(cut, JPEG(75), valid=cut != 0)) <= 1 < gap(by_nodata, cut)
 
 
 def test_nan_is_kept(tmp_path):
