@@ -49,10 +49,10 @@ def outcomes_of(job: Job) -> list[Outcome]:
     """The files in groups that are treated alike, the largest first."""
     files: Counter[Group] = Counter()
     pixels = files.copy()
-    for region, decision in job.decisions.items():
-        group = group_of(decision)
+    # A file whose bands a mosaic takes in different ways has a region for each.
+    for _, box, group in dict.fromkeys((each.name, each.box, group_of(job.decisions[each])) for each in job.decisions):
         files[group] += 1
-        pixels[group] += (region.box & job.footprint.box).area
+        pixels[group] += (box & job.footprint.box).area
     mixed = {group_of(decision) for decision in job.decisions.values() if decision.others}
     return [Outcome(*group, files[group], count, group in mixed) for group, count in pixels.most_common()]
 

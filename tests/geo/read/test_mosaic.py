@@ -150,6 +150,12 @@ def test_a_nested_vrt_of_any_name_and_a_relative_part(tile, tmp_path):
     assert gap(restored(vrt(tmp_path / "a.vrt", (72, 90), [(inner, 0, 0)])), restored(tile)) == 0
 
 
+def test_a_file_with_a_nodata_value_for_each_band_is_one_source(tile, tmp_path):
+    mosaic = vrt(tmp_path / "a.vrt", (72, 90), [(tile, 0, 0)], kind="ComplexSource", extra="<NODATA>0</NODATA>")
+    mosaic.write_text(mosaic.read_text().replace("<NODATA>0<", "<NODATA>255<", 1))
+    assert [outcome.files for outcome in geo.restore(mosaic, tmp_path / "b.tif").outcomes] == [1]
+
+
 def test_a_thousand_sources(tmp_path, monkeypatch):
     # One file repeated is a lattice, and the back-test's cells do not have its period.
     monkeypatch.setattr("oto_tf.inference.checks.Checks.apply", lambda *_: None)
