@@ -108,7 +108,7 @@ class SPIHT(Codec):
 
     def check_windows(self, windows: Sequence[tuple[np.ndarray, np.ndarray | None]], origin: Point) -> None:
         fullness = np.concatenate([np.empty(0), *(self._fullness(*window).ravel() for window in windows)])
-        if np.count_nonzero(fullness > 1) > 0.75 * np.count_nonzero(fullness):
+        if np.count_nonzero(fullness > spiht_check.IMPOSSIBLE) > 0.75 * np.count_nonzero(fullness):
             raise ContradictedCodecError(
                 f"The pixels have more detail than {self} can store. "
                 "It fits only a decoder's own pixels, with a block at their corner, not resampled or edited ones."

@@ -4,8 +4,10 @@ import numpy as np
 
 from .dead_zone import LEVELS, forward, quantised
 
-# A coefficient takes about eight bits with its place, its sign and its share of the low band, and never under three.
+# A coefficient takes about eight bits with its place, its sign and its share of the low band, and seldom under three.
 _USUAL_BITS, _FEWEST_BITS = 8, 3
+IMPOSSIBLE = _FEWEST_BITS / 2
+"""The fullness of two bits a coefficient, which dense line work can come near."""
 _ROUNDING = 1.25  # What rounding alone leaves in a coefficient stays below this.
 
 

@@ -36,6 +36,14 @@ def test_spiht_is_refused_for_pixels_that_it_cannot_have_stored(depth):
             oto_tf.restore(pixels, codec)
 
 
+def test_a_lattice_that_spiht_stored_in_very_few_bits_a_coefficient_is_not_refused():
+    clean = np.full((64, 64, 1), 190, "uint8")
+    clean[1::2, 1::2] = 142
+    decoded = SPIHT(4).degrade(clean)
+    assert not SPIHT(4).borne_out(decoded, None, (0, 0)).any()
+    assert gap(oto_tf.restore(decoded, SPIHT(4)), decoded) == 0
+
+
 def test_a_lossless_part_beside_spiht_keeps_its_pixels():
     clean = scene(96, 192, 1) // 2 + 60
     pixels = np.hstack([SPIHT(32).degrade(clean[:, :128]), clean[:, 128:]])
