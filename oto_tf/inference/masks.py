@@ -12,15 +12,17 @@ def fill_masked(pixels: np.ndarray, valid: np.ndarray, background: ArrayLike) ->
 
     `valid` is (height, width, 1 or bands). The fixed reach is what lets chunks agree.
     """
-    filled = np.where(valid, pixels, np.array(background, pixels.dtype))
-    known = valid.copy()
-    for values, flags in ((filled, known), (filled.swapaxes(0, 1), known.swapaxes(0, 1))):
+    filled = np.ascontiguousarray(np.where(valid, pixels, np.array(background, pixels.dtype)))
+    # Flat indexes are several times faster than those of three axes. A flag stands for one value, or for a pixel.
+    known = valid.copy(order="C")
+    flags, values = known.reshape(-1), filled.reshape(known.size, filled.shape[2] // known.shape[2])
+    for axis, stride in enumerate(known.strides[:2]):
         for shift in _SHIFTS:
-            near, far = slice(None, -shift), slice(shift, None)
-            before = flags.copy(order="K")
-            for source, target in ((near, far), (far, near)):
-                rows, columns, bands = np.nonzero(before[source] & ~flags[target])
-                where = (rows, columns) if valid.shape[2] == 1 else (rows, columns, bands)
-                values[target][where] = values[source][where]
-                flags[target][where] = True
+            before = known.copy()
+            near, far = ((slice(None),) * axis + (part,) for part in (slice(None, -shift), slice(shift, None)))
+            for source, target, offset in ((near, far, shift * stride), (far, near, -shift * stride)):
+                reached = np.zeros_like(known)
+                np.greater(before[source], known[target], out=reached[target])
+                where = np.flatnonzero(reached)
+                values[where], flags[where] = values[where - offset], True
     return filled
