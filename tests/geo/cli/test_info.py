@@ -16,6 +16,7 @@ def test_info_as_json(oto, tmp_path):
         "reason": None,
         "files": 1,
         "pixels": 0,
+        "mixed": False,
     }
 
 
