@@ -21,7 +21,7 @@ from .read.sources.listing import Sources
 from .redaction import public_name
 from .run import forecast
 from .run.sampling import Sample, Window, sample
-from .run.summary import Outcome, counted, group_of, summarise
+from .run.summary import Outcome, counted, group_of, mixed_groups, summarise
 from .write import sizes
 
 _CACHE_BYTES = 256 * 2**20
@@ -143,7 +143,7 @@ def _trial(window: Window) -> Trial:
 def _summary(found: Sample) -> str:
     decisions = {window.file: window.decision for window in found.windows}.values()
     groups = Counter(map(group_of, decisions))
-    mixed = {group_of(decision) for decision in decisions if decision.others}
+    mixed = mixed_groups(decisions)
     outcomes = [Outcome(*group, files, 0, group in mixed) for group, files in groups.most_common()]
     left = sum(bool(window.decision.restoration and not window.restoration) for window in found.windows)
     return summarise(outcomes, planned=True) + f"; {left} of them had nothing to restore, and do not count" * bool(left)

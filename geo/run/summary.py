@@ -1,7 +1,7 @@
 """What a job does to its source, for reports and `oto info`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from oto_tf.inference.models import Model
@@ -45,6 +45,11 @@ def group_of(decision: FileDecision) -> Group:
     return str(decision.codec) if decision.codec else None, decision.basis, model, decision.reason
 
 
+def mixed_groups(decisions: Iterable[FileDecision]) -> set[Group]:
+    """The groups in which some file has parts with other settings."""
+    return {group_of(decision) for decision in decisions if decision.others}
+
+
 def outcomes_of(job: Job) -> list[Outcome]:
     """The files in groups that are treated alike, the largest first."""
     files: Counter[Group] = Counter()
@@ -53,7 +58,7 @@ def outcomes_of(job: Job) -> list[Outcome]:
     for _, box, group in dict.fromkeys((each.name, each.box, group_of(job.decisions[each])) for each in job.decisions):
         files[group] += 1
         pixels[group] += (box & job.footprint.box).area
-    mixed = {group_of(decision) for decision in job.decisions.values() if decision.others}
+    mixed = mixed_groups(job.decisions.values())
     return [Outcome(*group, files[group], count, group in mixed) for group, count in pixels.most_common()]
 
 
