@@ -1,7 +1,6 @@
 """Deciding, once for each file, whether and how it is restored."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 from rasterio.enums import ColorInterp
 
@@ -18,7 +17,7 @@ from ..read.failures import retried
 from ..read.raster import Block, Raster
 from .headers import Detection, detect
 from .mark import ALREADY_RESTORED, MODEL_TAG
-from .parts import by_headers, read_image, with_coarser_jpegs, with_other_jpegs
+from .parts import by_headers, with_coarser_jpegs, with_other_jpegs
 from .pixels import detect_earlier, detect_in_pixels, has_fringe, image_info, sample_windows
 from .tile_steps import by_tile_steps
 from .tile_stores import TileStore
@@ -64,7 +63,7 @@ class FileDecision(Decision):
         if self.budget_tile is not None:
             return by_tile_steps(raster, self.budget_tile, self.restoration, box)
         raster = raster.without_nodata() if self.codes_nodata else raster
-        patches = self.patches(box, partial(read_image, raster))
+        patches = self.patches(box, raster.read_image)
         if self.later is not None:
             stored = self.later.patches_of(raster, box)
             unusual = [patch for patch in stored if patch.restoration.codec != self.later.codec]

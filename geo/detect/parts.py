@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from oto_tf.codecs import JPEG, Codec
 from oto_tf.codecs.jpeg_forensics import find_jpegs
 from oto_tf.geometry import Box, Point
-from oto_tf.inference.patchwork import Patch, Sample, beneath, checked
+from oto_tf.inference.patchwork import Patch, beneath, checked
 from oto_tf.inference.prepare import prepare
 from oto_tf.inference.restoration import Restoration
 
@@ -19,10 +19,6 @@ from .pixels import image_info, sample_windows
 from .tile_stores import TileStore
 
 _CELL, _CELL_MARGIN, _TRIES_A_CELL = 256, 48, 5
-
-
-def read_image(raster: Raster, box: Box) -> Sample:
-    return raster.image_of(raster.read(box))
 
 
 def by_headers(raster: Raster, store: TileStore, usual: Restoration, box: Box) -> list[Patch]:
@@ -43,9 +39,7 @@ def with_other_jpegs(raster: Raster, usual: Restoration, box: Box, patches: list
         if len(beneath(known, [Patch(wanted, usual)])) > len(known):
             for codec, origin in _jpegs_in(raster, cell, usual):
                 if restoration := _restoration_for(raster, codec, usual):
-                    known = beneath(
-                        known, checked(replace(restoration, origin=origin), wanted, partial(read_image, raster))
-                    )
+                    known = beneath(known, checked(replace(restoration, origin=origin), wanted, raster.read_image))
             result += known[len(patches) :]
     return result
 
@@ -58,14 +52,15 @@ def with_coarser_jpegs(
     for codec, origin in sorted(others, key=lambda other: other[0].coarseness(raster.dtype)):
         if codec.coarseness(raster.dtype) > least and (each := _restoration_for(raster, codec, usual)):
             cells = (cell for cell in box.snapped(_CELL).tiles(_CELL, _CELL) if _proves(raster, cell, codec, origin))
-            each, read = replace(each, origin=origin), partial(read_image, raster)
-            patches = beneath([patch for cell in cells for patch in checked(each, cell & box, read)], patches)
+            each = replace(each, origin=origin)
+            proven = [patch for cell in cells for patch in checked(each, cell & box, raster.read_image)]
+            patches = beneath(proven, patches)
     return patches
 
 
 @lru_cache(maxsize=4096)
 def _proves(raster: Raster, cell: Box, codec: JPEG, origin: Point) -> bool:
-    return codec.is_proven_in(*read_image(raster, cell & raster.extent), origin)
+    return codec.is_proven_in(*raster.read_image(cell & raster.extent), origin)
 
 
 @lru_cache(maxsize=4096)
@@ -73,7 +68,7 @@ def _jpegs_in(raster: Raster, cell: Box, usual: Restoration) -> list[tuple[JPEG,
     assert isinstance(usual.codec, JPEG)
     # The margin identifies a part that reaches only a little way into the cell. It keeps the phase of the grid.
     window = cell.grown(_CELL_MARGIN) & raster.extent
-    return find_jpegs(*read_image(raster, window), _TRIES_A_CELL, known=[(usual.codec, usual.origin)])
+    return find_jpegs(*raster.read_image(window), _TRIES_A_CELL, known=[(usual.codec, usual.origin)])
 
 
 @lru_cache(maxsize=256)

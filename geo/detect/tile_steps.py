@@ -34,6 +34,6 @@ def _measured(raster: Raster, tile: Box, usual: Restoration) -> Restoration:
     boxes = sample_boxes(tile, usual.codec.sample_grid, usual.origin)
     # All of a tile has the same steps, so the first window that shows them will do.
     for window in boxes[len(boxes) // 3 :: 1 + len(boxes) // 4]:
-        if codec := usual.codec.of_tile(whole_samples([raster.image_of(raster.read(window))])):
+        if codec := usual.codec.of_tile(whole_samples([raster.read_image(window)])):
             return replace(usual, codec=codec)
     return usual

@@ -121,7 +121,7 @@ class _ChunkRestorer:
         )
         box = Box(top, left, bottom, right)
         raster = replace(self.raster, pixels=values.transpose(1, 2, 0), held=box.grown(self.depth) & self.raster.extent)
-        image, valid = raster.image_of(raster.read(box))
+        image, valid = raster.read_image(box)
         assert decision.codec is not None
         decision.codec.check_values(image if valid is None else image[np.broadcast_to(valid, image.shape)])
         return np.ascontiguousarray(restore_file(raster, decision, box)[1].pixels.transpose(2, 0, 1))

@@ -209,6 +209,9 @@ class Raster:
         tiles = Box(box.top // height * height, box.left // width * width, box.bottom, box.right).tiles(height, width)
         return [tile & box for tile in tiles]
 
+    def read_image(self, box: Box) -> tuple[np.ndarray, np.ndarray | None]:
+        return self.image_of(self.read(box))
+
     def image_of(self, block: Block) -> tuple[np.ndarray, np.ndarray | None]:
         """The bands that are not alpha, and where they are valid as (height, width, 1 or bands); None if all are."""
         bands = self.image_bands
