@@ -107,6 +107,7 @@ SCENES: dict[str, Callable[[np.ndarray, Random], np.ndarray]] = {
         for make in (row_crops, hatching, street_map, packed_heights, colour_ramp, classes, enlarged, scan_gaps)
     },
     "sharpened": sharpened,
+    "shallows": lambda photo, rng: faded(photo * rng.uniform(0.1, 1, 3), between(rng, 0.1, 0.4), [20, 50, 70], rng),
 }
 
 

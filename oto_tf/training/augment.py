@@ -6,11 +6,11 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from ..codecs.transforms import LUMA
-from .synthetic import HARD_CASES, filtered, log_uniform, shapes
+from .synthetic import HARD_CASES, filtered, log_uniform, shapes, unbalanced
 
 _FILTERS = (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS)
 _SHRUNK, _SHARPENED, _SHAPES = 0.30, 0.13, 0.08
-_HARD = 0.12
+_HARD, _UNBALANCED = 0.12, 0.15
 _BLURRED, _SATURATED, _NOISY, _COLLARED, _JITTERED = 0.04, 0.30, 0.08, 0.04, 0.5
 
 
@@ -71,6 +71,8 @@ def _recoloured(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         saturation = rng.uniform(1, 3.5) if rng.random() < _SATURATED else rng.uniform(0.6, 1.4) if jittered else 1
         mix = saturation * np.eye(3) + (1 - saturation) * LUMA[:, None]
         image = image @ (mix[:, rng.permutation(3)] if rng.random() < 0.1 else mix).astype("float32")
+        if rng.random() < _UNBALANCED:
+            image = unbalanced(image, 0.3, rng)
     if jittered:
         contrast = log_uniform(rng, 0.5, 1.5)
         image = image * contrast + float((1 - contrast) * image.mean() + rng.uniform(-30, 30))

@@ -15,6 +15,12 @@ def filtered(pixels: np.ndarray, change: ImageFilter.Filter) -> np.ndarray:
     return np.dstack([np.asarray(Image.fromarray(plane).filter(change)) for plane in pixels.transpose(2, 0, 1)])
 
 
+def unbalanced(pixels: np.ndarray, spread: float, rng: np.random.Generator) -> np.ndarray:
+    """Each band has a contrast of its own, as under water or after a stretch, so colour follows luma in another way."""
+    mean = pixels.mean(axis=(0, 1), dtype="float32")
+    return mean + (pixels - mean) * np.exp(spread * rng.standard_normal(pixels.shape[2], "float32"))
+
+
 def shapes(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Overlapping discs, boxes and lines in the window's own colours, with a trace of its texture."""
     side, bands = pixels.shape[1:]
@@ -96,7 +102,7 @@ def pansharpened(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def faded(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Little contrast above the sensor's noise: haze, dark water or snow."""
     level = rng.choice((rng.uniform(40, 215), rng.uniform(2, 25), rng.uniform(232, 253)), p=(0.6, 0.25, 0.15))
-    scene = (pixels - pixels.mean(axis=(0, 1))) * log_uniform(rng, 0.03, 0.5)
+    scene = unbalanced(pixels - pixels.mean(axis=(0, 1)), rng.choice((0, 0.7, 0.7)), rng) * log_uniform(rng, 0.03, 0.5)
     noise = rng.uniform(0, 2) * rng.standard_normal(pixels.shape, "float32")
     return (level + rng.normal(0, 6, pixels.shape[2]) + scene + noise).clip(0, 255)
 
@@ -128,4 +134,5 @@ def _phases(side: int, rng: np.random.Generator, shortest: int, longest: int) ->
     return [(rows * np.sin(each) + columns * np.cos(each)) / period + rng.random() for each in turns]
 
 
-HARD_CASES = 2 * (row_crops, line_work, faded, pansharpened) + (scan_gaps, enlarged, unlike_bands, coloured_relief)
+_COMMON = row_crops, line_work, faded, pansharpened
+HARD_CASES = (*_COMMON, *_COMMON, faded, scan_gaps, enlarged, unlike_bands, coloured_relief)
