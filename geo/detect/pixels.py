@@ -31,7 +31,8 @@ def detect_in_pixels(raster: Raster, restored_before: bool = False, limit: int |
     if raster.dtype != np.uint8 or not raster.image_bands:
         return Detection()
     windows = list(islice(sample_windows(raster, SAMPLE_GRID, (0, 0)), limit))
-    found = find_jpeg(whole_samples(windows))
+    # The search skips blocks that were clipped to black, and so now the masked ones.
+    found = find_jpeg([pixels if valid is None else pixels * valid for pixels, valid in windows])
     parts: Counter[tuple[JPEG, Point]] = Counter()
     for pixels, valid in () if restored_before else windows:
         known = [found] if found and not may_be_coarser(pixels, *found) else []
@@ -56,7 +57,7 @@ def detect_earlier(raster: Raster, header: Detection) -> Detection:
     area = raster.extent & Box(0, 0, _TOP_ROWS, raster.shape[1]) if raster.sequential else raster.extent
     boxes = sample_boxes(area, SAMPLE_SIDE, header.origin)  # Each then lies in one tile of the usual sizes.
     try:
-        windows = [raster.image_of(raster.read(box)) for box in boxes[:: 1 + len(boxes) // 4]]
+        windows = [raster.read_image(box) for box in boxes[:: 1 + len(boxes) // 4]]
     except SourceError:
         if is_remote(raster.name):
             raise
@@ -89,7 +90,7 @@ def sample_windows(raster: Raster, grid: int, origin: Point) -> Iterator[Sample]
         whole, has_data = 0, False
         for cell in raster.extent.tiles(*(max(math.ceil(length / parts), 1024) for length in raster.shape)):
             for box in sample_boxes(cell, grid, origin):
-                image, valid = raster.image_of(raster.read(box))
+                image, valid = raster.read_image(box)
                 whole, has_data = whole + (valid is None), has_data or valid is None or bool(valid.any())
                 yield image, valid
             if whole >= _ENOUGH_SAMPLES:

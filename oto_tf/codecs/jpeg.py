@@ -134,7 +134,7 @@ class JPEG(Codec):
 
     @property
     def has_back_test(self) -> bool:
-        return self.bits == 8
+        return True
 
     @property
     def bands_alone(self) -> bool:

@@ -48,8 +48,8 @@ class QuantisationEstimate:
         gap = self.gap * min(1.0, self.gain)
         for_gap = min(gap / _FULL_GAP, 1) if gap > _USELESS_GAP else 0
         if self.gain != 1:
-            # Scaled data can leave the 8-bit range, beside a collar or if blurry, and the network is unreliable there.
-            for_gap = np.clip((gap - _USELESS_GAP) / _FULL_GAP, 0, 1) * np.clip(self.sharpness / _SOFT, 0.5, 1)
+            # Blurry data that is scaled to a typical contrast leaves the 8-bit range, where the network is unreliable.
+            for_gap *= np.clip(self.sharpness / _SOFT, 0.5, 1)
         # In imagery that is nearly as sharp as noise, an error well below the pixels' differences cannot be predicted.
         for_noise = max((_NOISE_LIKE - self.sharpness) / (_NOISE_LIKE - _SHARP), (self.gap / self.difference) ** 2)
         return float(for_gap * min(1, for_noise))

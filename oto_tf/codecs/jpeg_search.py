@@ -32,6 +32,7 @@ _NOT_ZERO = 2.5  # Rounding a block that varies along one axis only can move a c
 _ROUNDING_NOISE = 0.48  # About 0.35 in busy blocks, and more in smooth ones.
 _MIN_HIT_RATE, _MIN_BAND_HIT_RATE = 0.95, 0.9
 _MIN_LOG_ODDS = 60.0
+_ROUND_QUALITY = 3.0  # In log odds. Calm scenes do not reach the steps in which neighbouring qualities differ.
 _MIN_BLOCKS = 16
 _MAX_CHROMA_ERROR, _ROUNDED_CHROMA, _CHROMA_TIE = 0.5, 0.3, 0.04
 
@@ -152,7 +153,8 @@ def _best_match(sizes: np.ndarray) -> _Match:
     some = sizes[:: 1 + np.count_nonzero(sizes > _NOT_ZERO) // _COEFFICIENTS_TO_RANK]
     steps, errors = _distances(some, luma_steps()[::-1])
     likelihood = np.log(steps * np.exp(-np.minimum(np.square(errors / _ROUNDING_NOISE) / 2, 20)) + 0.05)
-    return _match(sizes, 100 - int(likelihood.sum(axis=1).argmax()))
+    prior = _ROUND_QUALITY * (np.arange(100, 0, -1) % 5 == 0)
+    return _match(sizes, 100 - int((likelihood.sum(axis=1) + prior).argmax()))
 
 
 def _match(sizes: np.ndarray, quality: int) -> _Match:

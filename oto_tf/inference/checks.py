@@ -16,6 +16,7 @@ from .signs import LINES, Signs
 _SMALL_CORRECTION = 0.3
 _SHARE_OF_STAIRS, _HIGH_STAIRS = 0.5, (0.6, 1.0)
 _SHARE_IF_CLIPPED, _SHARE_IF_HARSH = 0.8, 0.4
+_SLIVER = 1 / 24, 1 / 8  # Where a mask leaves so little of a cell, the model sees mostly what we filled in.
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,10 @@ class Checks:
         """Holds back, in place, the model's result. It covers `context`."""
         inside, step = self.cells.whole & self.held & context, self.codec.step(self.pass_)
         stored, restored = self.stored[inside.within(self.held)], restored[inside.within(context)]
+        shares, large = np.ones(len(self.cells), "float32"), np.zeros(len(self.cells), bool)
         if self.valid is not None:
             np.copyto(restored, stored, where=~self.valid[inside.within(self.held)])
-        shares, large = np.ones(len(self.cells), "float32"), np.zeros(len(self.cells), bool)
+            shares *= np.interp(self.cells.windows(self.valid, self.held).mean(axis=(1, 2, 3)), _SLIVER, (0, 1))
         if self.codec.steps_vary:
             known = None if self.valid is None else self.cells.windows(self.valid, self.held).min(axis=-1)
             shares *= self.codec.support(self.pass_, self.cells.windows(self.stored, self.held), known)

@@ -142,6 +142,15 @@ def test_a_measured_codec_is_final_and_travels():
         JPEG2000().passes(3, np.dtype("uint8"))
 
 
+@pytest.mark.parametrize("fill", [0, 65535])
+def test_the_edge_of_a_coded_collar_does_not_change_the_scaling(fill):
+    clean, (y, x) = 1000 + scene(256, 256, 1) * np.uint16(8), np.mgrid[:256, :256]
+    collared = np.where((x + y / 3 > 130)[..., None], clean, fill).astype("uint16")
+    plain, edged = (JPEG2000().measure([JPEG2000(psnr=66).degrade(each)]).losses[0] for each in (clean, collared))
+    assert edged.gain == pytest.approx(plain.gain, rel=0.2) and edged.strength > 0.7 * plain.strength > 0
+    assert abs(edged.offset[0] - plain.offset[0]) * plain.gain < 30
+
+
 def test_a_collar_does_not_change_the_scaling():
     decoded = JPEG2000(16).degrade(deep(scene(bands=1)))
     plain, collared = (JPEG2000().measure(s).losses for s in ([decoded], [decoded, np.zeros_like(decoded)]))

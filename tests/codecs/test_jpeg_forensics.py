@@ -103,6 +103,12 @@ def test_windows_of_any_shape_are_taken(shapes, bands):
     assert find_jpeg([scene(100, 100, bands)[:rows, :cols] for rows, cols in shapes]) is None
 
 
+@pytest.mark.parametrize("quality", [50, 75])
+@pytest.mark.parametrize("dimming", [6, 10])
+def test_a_dark_scene_is_not_named_one_quality_off(quality, dimming):
+    assert find_jpeg([JPEG(quality).degrade(scene(256, 256) // dimming + 5)])[0] == JPEG(quality)
+
+
 def test_a_cropped_copy_gains_as_much_as_its_original(oto, tmp_path):
     original = write(tmp_path / "original.tif", CLEAN, **YCBCR)
     crop = np.s_[5:, 11:]

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from harm_scenes import draw
 from PIL import Image
 from scenes import YCBCR, gain, gap, read, scene, write
 
@@ -102,6 +103,14 @@ def test_calm_12_bits_beside_bright_ground_do_not_come_out_worse(quality, tmp_pa
     source = write(tmp_path / "deep.tif", clean, compress="jpeg", nbits=12, jpeg_quality=quality)
     restored = read(geo.restore(source, tmp_path / "out.tif").destination)
     assert gain(*(each[:, :144] for each in (clean, read(source), restored))) > -0.1
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("name", ["hatching", "row crops"])
+def test_patterns_of_12_bits_do_not_come_out_worse(name, seed, tmp_path):
+    clean = draw(name, [scene(256, 256)], np.random.default_rng(seed))[..., :1] * np.uint16(4)
+    source = write(tmp_path / "deep.tif", clean, compress="jpeg", nbits=12, jpeg_quality=20)
+    assert gain(clean, read(source), read(geo.restore(source, tmp_path / "out.tif").destination)) > -0.1
 
 
 @pytest.mark.parametrize("factor", [8, 16])

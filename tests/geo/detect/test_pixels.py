@@ -134,3 +134,14 @@ def test_a_jpeg_is_found_in_lossless_jpeg_2000(tmp_path):
     result = geo.restore(source, tmp_path / "out.tif", model="tiny")
     assert "jpeg:40,mode=420 (found in the pixels)" in str(result)
     assert gain(clean, decoded, read(result.destination)) > 0.2
+
+
+@pytest.mark.parametrize("coded", [False, True], ids=["cut afterwards", "coded with the scene"])
+@pytest.mark.parametrize("quality", [30, 75])
+def test_a_jpeg_is_found_between_scan_gaps(quality, coded, tmp_path):
+    y, x = np.mgrid[:256, :256]
+    kept = ((y + x / 7) % 32 > 6)[..., None]
+    clean = scene(256, 256) * kept
+    decoded = JPEG(quality).degrade(clean) if coded else JPEG(quality).degrade(scene(256, 256)) * kept
+    result = geo.restore(write(tmp_path / "gaps.tif", decoded, nodata=0), tmp_path / "out.tif")
+    assert f"jpeg:{quality},mode=420" in str(result) and gain(clean, decoded, read(result.destination)) > 0.5
