@@ -7,6 +7,7 @@ import numpy as np
 
 from ..codecs.base import Codec, Pass
 from ..codecs.cells import CELL, Cells
+from ..codecs.transforms import LUMA
 from ..geometry import Box
 from . import back_test
 from .masks import fill_masked
@@ -16,6 +17,7 @@ from .signs import LINES, Signs
 _SMALL_CORRECTION = 0.3
 _SHARE_OF_STAIRS, _HIGH_STAIRS = 0.5, (0.6, 1.0)
 _SHARE_IF_CLIPPED, _SHARE_IF_HARSH = 0.8, 0.4
+_COLOUR_IF_SOFT = 0.6
 _SLIVER = 1 / 24, 1 / 8  # Where a mask leaves so little of a cell, the model sees mostly what we filled in.
 
 
@@ -57,13 +59,13 @@ class Checks:
         # Mirrored more than once, any thin image would look like stripes.
         tested = self.restore is not None and min(self.cells.window_shape) >= CELL // 2
         clipped = self._test(shares) if tested else np.zeros(len(shares), bool)
-        grey = self._grey() if self.codec.bands_alone and stored.shape[2] > 1 else np.zeros(len(shares), bool)
-        for index in np.flatnonzero((shares < 1) | large | grey).tolist():
+        colours = self._shares_of_colour(tested)
+        for index in np.flatnonzero((shares < 1) | large | (colours < 1)).tolist():
             part = (cell := self.cells[index]) & inside
             before, after = stored[part.within(inside)], restored[part.within(inside)]
             correction = shares[index] * np.subtract(after, before, dtype="float32")
-            if grey[index]:  # Bands that were coded alone have no chroma for the guards to hold back.
-                correction[:] = correction.mean(axis=2, keepdims=True)
+            if colours[index] < 1:
+                correction = colours[index] * correction + (1 - colours[index]) * (correction @ LUMA)[..., None]
             if clipped[index]:  # What is nearly black or white there was probably wholly so.
                 low, high = self._ends
                 correction[np.where(correction > 0, before < low + step / 6, before > high - step / 6)] = 0
@@ -77,8 +79,7 @@ class Checks:
     def _test(self, shares: np.ndarray) -> np.ndarray:
         """Lowers the shares of the cells in which the model fails, and returns whether each cell is clipped."""
         assert self.restore is not None
-        known = None if self.valid is None else self._lines(self.valid).min(axis=-1)
-        signs = Signs(self._stored_lines, known, self.pass_.gain)
+        signs, known = self._signs, self._signs.valid
         (periodic, aligned), packed = signs.stripes(), signs.packed()
         unusual = (periodic + packed > 0) | signs.drawn() | self.codec.is_unusual(self.pass_)
         # What a codec keeps of these says little of the scene, so a model passes the back-test whatever that was.
@@ -107,13 +108,21 @@ class Checks:
         partly = 1 - squares * np.interp(heights, _HIGH_STAIRS, (0, 1))
         return np.where(squares < 1, partly, np.clip(1 - 1.5 * heights, 0, _SHARE_OF_STAIRS))
 
-    def _grey(self) -> np.ndarray:
-        """Whether each cell's bands are equal."""
-        return np.equal(self._stored_lines, self._stored_lines[..., :1]).all(axis=(1, 2, 3))
+    def _shares_of_colour(self, tested: bool) -> np.ndarray:
+        """How much of its correction to chroma each cell gets. A model guesses that from luma, as it goes on land."""
+        shares = np.ones(len(self.cells), "float32")
+        if self.stored.shape[2] != 3:
+            return shares
+        if self.codec.bands_alone:  # They have no chroma for the guards to hold back, so grey would be tinted.
+            shares[np.equal(self._signs.lines, self._signs.lines[..., :1]).all(axis=(1, 2, 3))] = 0
+        elif tested:
+            shares *= (1 - self._signs.watery()) * np.interp(self._signs.soft(), (0, 1), (1, _COLOUR_IF_SOFT))
+        return shares
 
     @cached_property
-    def _stored_lines(self) -> np.ndarray:
-        return self._lines(self.stored)
+    def _signs(self) -> Signs:
+        known = None if self.valid is None else self._lines(self.valid).min(axis=-1)
+        return Signs(self._lines(self.stored), known, self.pass_.gain)
 
     @property
     def _ends(self) -> tuple[float, float]:

@@ -1,6 +1,10 @@
 """What a few lines of each cell show: whether it is unlike the photographs that models learn from."""
 
+from functools import cache
+
 import numpy as np
+
+from ..codecs.transforms import LUMA, TO_YCC
 
 LINES = slice(5, None, 17)
 """The rows and columns of a cell that are looked at. Each has another place in its block."""
@@ -14,6 +18,8 @@ _FEW_EDGES, _MANY_EDGES = (0.15, 0.25), (0.2, 0.3)
 _SOME_HARD_EDGES, _MANY_HARD_EDGES = 0.0175, (0.15, 0.33)
 _ROUNDED_CURVATURE = 1.0, 2.0
 _CHANGING_COLOUR = 0.5, 0.9
+_SOFT = 0.72, 0.85  # Second differences over first ones. Photographs have 1 to 1.5.
+_BLUER_WHERE_BRIGHTER, _CALM = (0.02, 0.08), (8, 16)  # Blue chroma for a level of luma, and luma's deviation.
 _DRAWN = 0.16
 _CLIPPED, _NEAR_THE_END = 0.07, 6
 _BLOCK = 8
@@ -76,6 +82,21 @@ class Signs:
         bare = np.interp(np.sqrt(_mean(np.square(np.diff(self.steps)))), _ROUNDED_CURVATURE, (1, 0))
         return bare * np.interp(self.apart / (self.mean_size + 1e-6), _CHANGING_COLOUR, (0.5, 1))
 
+    def soft(self) -> np.ndarray:
+        """How far it is oversampled, so that the codec took little detail from its colours."""
+        luma = np.tensordot(LUMA, self.steps, 1)[None]
+        first, second = (_mean(np.square(each)) + 1e-3 for each in (luma, np.diff(luma)))
+        return np.interp(np.sqrt(second / first), _SOFT, (1, 0))
+
+    def watery(self) -> np.ndarray:
+        """How far it is calm, and bluer where it is brighter. On land, the brighter parts are the yellower."""
+        steps = np.tensordot(TO_YCC[:, :2].T, self.steps, 1)
+        # Summed steps leave out what is masked.
+        planes = steps @ _running_sums(steps.shape[-1])
+        variance, covariance = _mean(np.square(planes[:1])), _mean(planes[:1] * planes[1:])
+        bluer = np.interp(covariance / (variance + 0.5), _BLUER_WHERE_BRIGHTER, (0, 1))
+        return bluer * np.interp(np.sqrt(variance), _CALM, (1, 0))
+
     def clipped(self, low: float, high: float) -> np.ndarray:
         """Whether there are hard edges against black or white, which are `low` and `high`."""
         result = self.hard_edges > _SOME_HARD_EDGES
@@ -98,6 +119,13 @@ class Signs:
 
     def _valid_in(self, cells: np.ndarray) -> np.ndarray | np.bool:
         return np.True_ if self.valid is None else self.valid[cells][..., None]
+
+
+@cache
+def _running_sums(count: int) -> np.ndarray:
+    """The matrix from a line's steps to its values, less their mean."""
+    sums = np.triu(np.ones((count, count + 1), "float32"), 1)
+    return sums - sums.mean(axis=1, keepdims=True)
 
 
 def _mean(values: np.ndarray) -> np.ndarray:

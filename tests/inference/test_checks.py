@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from scenes import YCBCR, gain, gap, read, scene, vrt, write
 
 import oto_tf
@@ -244,3 +245,23 @@ def test_a_back_test_with_steps_past_baseline_prints_nothing(capfd):
     codec = JPEG(mode="grey", tables=[300] * 64)
     assert codec.compress_again(codec.passes(1, np.dtype("uint8"))[0], scene(16, 16, 1)[None]).shape == (1, 16, 16, 1)
     assert capfd.readouterr().err == ""
+
+
+def kept_tint(pixels, valid=None):
+    """How much is left of 20 levels that a model adds to blue."""
+    each = restoration(JPEG(75), pixels, lambda images: images + np.array([0, 0, 20], "uint8"), masked=True)
+    change = each.restore(each.extent, pixels, valid) - pixels.astype(float)
+    return np.median((change[..., 2] - change[..., 1])[... if valid is None else valid[..., 0]])
+
+
+def test_oversampled_imagery_gets_less_of_the_correction_to_its_colours():
+    sharp = scene(128, 128) // 4 * 3
+    soft = np.asarray(Image.fromarray(sharp[:43, :43]).resize((128, 128), Image.Resampling.BICUBIC))
+    assert kept_tint(sharp) == 20 and 10 < kept_tint(soft) < 15
+
+
+@pytest.mark.parametrize("valid", [None, np.indices((128, 128, 1))[1] % 64 < 40], ids=["whole", "masked"])
+def test_calm_water_that_is_bluer_where_it_is_brighter_keeps_its_colours(valid):
+    grey = scene(128, 128).mean(axis=2, keepdims=True)
+    water, land = ((grey * slopes + 30).round().astype("uint8") for slopes in ([0.05, 0.1, 0.2], [0.2, 0.15, 0.1]))
+    assert kept_tint(water, valid) == 0 and kept_tint(land, valid) == 20
