@@ -58,7 +58,7 @@ class Signs:
         peak = (pairs[..., 4:] - pairs[..., 1:-3]).max(2).sum(1)
         periodic = np.interp(peak / (across + down + 0.5), _ONE_FREQUENCY, (0, 1))
         one_axis = np.interp(abs(across - down) / (across + down + 4), _ONE_AXIS, (0, 1))
-        return periodic, one_axis * np.interp(self.spread, _MANY_EDGES, (0, 1))
+        return periodic, one_axis * np.interp(self.spread, _MANY_EDGES, (0.5, 1))
 
     def packed(self) -> np.ndarray:
         """How far the bands vary apart while the first hardly varies, as the digits of packed heights do."""
