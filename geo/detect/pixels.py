@@ -31,7 +31,7 @@ def detect_in_pixels(raster: Raster, restored_before: bool = False, limit: int |
     if raster.dtype != np.uint8 or not raster.image_bands:
         return Detection()
     windows = list(islice(sample_windows(raster, SAMPLE_GRID, (0, 0)), limit))
-    # The search skips blocks that were clipped to black, and so now the masked ones.
+    # Masked pixels are blacked out, because the search skips blocks that were clipped to black.
     found = find_jpeg([pixels if valid is None else pixels * valid for pixels, valid in windows])
     parts: Counter[tuple[JPEG, Point]] = Counter()
     for pixels, valid in () if restored_before else windows:

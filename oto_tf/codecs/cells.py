@@ -62,12 +62,12 @@ class Cells:
         squares = as_strided(values, shape, values.strides[:2] + values.strides, writeable=False)
         return squares[:, :, *part][np.take(tops, rows) - held.top, np.take(lefts, columns) - held.left]
 
-    def root_mean_squares(self, plane: np.ndarray, held: Box) -> np.ndarray:
-        """One for each cell, of a plane that covers `held`, which is the part of the cells that is in the image."""
+    def sums(self, plane: np.ndarray, held: Box) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's sum and area, of a plane that covers `held`: the part of the cells that is in the image."""
         rows, columns = (np.arange(self.whole[axis] - held[axis], held.shape[axis], CELL).clip(0) for axis in (0, 1))
-        sums = np.add.reduceat(np.add.reduceat(np.square(plane), columns, axis=1), rows, axis=0)
+        sums = np.add.reduceat(np.add.reduceat(plane, columns, axis=1, dtype="float32"), rows, axis=0)
         areas = np.outer(np.diff([*rows, held.shape[0]]), np.diff([*columns, held.shape[1]]))
-        return np.sqrt(sums / areas).ravel()
+        return sums.ravel(), areas.ravel()
 
     @cached_property
     def _spans(self) -> list[tuple[list[int], int]]:

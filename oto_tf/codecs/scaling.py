@@ -8,21 +8,28 @@ from .transforms import split_blocks
 
 # Neighbouring pixels of 8-bit aerial imagery differ by about this much.
 _TYPICAL_DIFFERENCE = 8.0
-_NEAR_FILL = 0.25  # Of the mean distance from it.
-_LEAST_CLEAR = 0.1  # With fewer blocks clear of it, the fill is a drawing's background.
+_NEAR_FILL = 0.1  # A share of the distance from a fill's value to the scene's mean.
+_LEAST_CLEAR = 0.1  # With a smaller share of blocks left, the flat value is a drawing's background.
 
 
 def scene_blocks(windows: Sequence[np.ndarray]) -> np.ndarray:
     """The windows' whole 8x8 blocks as float (blocks, 8, 8, bands), without collars and fill, or their edges."""
     blocks = np.concatenate([split_blocks(np.atleast_3d(window)).astype("float32") for window in windows])
     flat = (blocks == blocks[:, :1, :1]).all(axis=(1, 2, 3))
-    if flat.all() or not flat.any():
-        return blocks[~flat]
-    fill, blocks = np.median(blocks[flat, 0, 0].mean(axis=1)), blocks[~flat]
-    # A lossy codec leaves fill uneven near its edge, and one edge against 65535 outweighs a whole scene's contrast.
-    distances = np.abs(blocks.mean(axis=3) - fill)
-    clear = distances.min(axis=(1, 2)) > _NEAR_FILL * distances.mean()
-    return blocks[clear] if clear.mean() > _LEAST_CLEAR else blocks
+    fills, blocks = blocks[flat, 0, 0].mean(axis=1), blocks[~flat]
+    for sign in (-1, 1) if len(fills) and len(blocks) else ():
+        blocks = blocks[_above(sign * blocks.mean(axis=3), (sign * fills).min())]
+    return blocks
+
+
+def _above(levels: np.ndarray, fill: float) -> np.ndarray:
+    """The blocks that stay well above a fill; all of them if that value lies within the scene.
+
+    A lossy codec leaves fill uneven near its edge, and one edge against 65535 outweighs a whole scene's contrast.
+    """
+    lowest, near = levels.min(axis=(1, 2)) - fill, _NEAR_FILL * abs(levels.mean() - fill)
+    clear = lowest > near
+    return clear if lowest.min() > -near and clear.mean() > _LEAST_CLEAR else np.ones_like(clear)
 
 
 def neighbour_difference(blocks: np.ndarray) -> float:

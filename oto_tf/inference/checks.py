@@ -18,7 +18,7 @@ _SMALL_CORRECTION = 0.3
 _SHARE_OF_STAIRS, _HIGH_STAIRS = 0.5, (0.6, 1.0)
 _SHARE_IF_CLIPPED, _SHARE_IF_HARSH = 0.8, 0.4
 _COLOUR_IF_SOFT = 0.6
-_SLIVER = 1 / 24, 1 / 8  # Where a mask leaves so little of a cell, the model sees mostly what we filled in.
+_SLIVER = 1 / 24, 1 / 8
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,13 @@ class Checks:
         shares, large = np.ones(len(self.cells), "float32"), np.zeros(len(self.cells), bool)
         if self.valid is not None:
             np.copyto(restored, stored, where=~self.valid[inside.within(self.held)])
-            shares *= np.interp(self.cells.windows(self.valid, self.held).mean(axis=(1, 2, 3)), _SLIVER, (0, 1))
+            shares *= self._shares_of_slivers(self.valid)
         if self.codec.steps_vary:
             known = None if self.valid is None else self.cells.windows(self.valid, self.held).min(axis=-1)
             shares *= self.codec.support(self.pass_, self.cells.windows(self.stored, self.held), known)
             change = np.subtract(restored[..., 0], stored[..., 0], dtype="float32")
-            large = shares * self.cells.root_mean_squares(change, inside) > _SMALL_CORRECTION * step
+            energies, areas = self.cells.sums(np.square(change), inside)
+            large = shares * np.sqrt(energies / areas) > _SMALL_CORRECTION * step
         # Mirrored more than once, any thin image would look like stripes.
         tested = self.restore is not None and min(self.cells.window_shape) >= CELL // 2
         clipped = self._test(shares) if tested else np.zeros(len(shares), bool)
@@ -97,6 +98,12 @@ class Checks:
             shares[doubtful] *= back_test.safe_shares(windows, valid, compress, self.restore)
         np.minimum(shares, ceilings, out=shares)
         return clipped
+
+    def _shares_of_slivers(self, valid: np.ndarray) -> np.ndarray:
+        """Where a mask leaves little of a cell, the model sees mostly what we filled in."""
+        part = self.cells.whole & self.held
+        counts, areas = self.cells.sums(valid[part.within(self.held)].any(axis=2), part)
+        return np.where(counts < areas, np.interp(counts / CELL**2, _SLIVER, (0, 1)), 1)
 
     def _shares_of_stairs(self, signs: Signs) -> np.ndarray:
         """Flat squares are either blocking or the pixels of an enlargement, which a back-test would move off the grid.

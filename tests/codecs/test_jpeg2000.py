@@ -142,7 +142,7 @@ def test_a_measured_codec_is_final_and_travels():
         JPEG2000().passes(3, np.dtype("uint8"))
 
 
-@pytest.mark.parametrize("fill", [0, 65535])
+@pytest.mark.parametrize("fill", [0, 65535, 65535 * (np.indices((256, 256, 1))[0] > 127)], ids=["0", "65535", "both"])
 def test_the_edge_of_a_coded_collar_does_not_change_the_scaling(fill):
     clean, (y, x) = 1000 + scene(256, 256, 1) * np.uint16(8), np.mgrid[:256, :256]
     collared = np.where((x + y / 3 > 130)[..., None], clean, fill).astype("uint16")

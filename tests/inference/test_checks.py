@@ -180,8 +180,9 @@ def test_calm_water_gains_beside_a_mask_as_it_does_without():
     assert gain(clean[valid], decoded[valid], masked) > gain(clean[valid], decoded[valid], plain) - 0.1
 
 
-def test_a_sliver_that_a_mask_leaves_keeps_its_pixels():
-    pixels, (y, x) = JPEG(50).degrade(scene(128, 128)), np.mgrid[:128, :128]
+@pytest.mark.parametrize("side", [128, 100, 78])
+def test_a_sliver_that_a_mask_leaves_keeps_its_pixels(side):
+    pixels, (y, x) = JPEG(50).degrade(scene(side, side)), np.mgrid[:side, :side]
     each = restoration(JPEG(50), pixels, lambda images: images ^ 1, masked=True)
     changed = each.restore(each.extent, pixels, (x + y < 138)[..., None]) != pixels
     assert changed[:64, 64:].any() and not changed[64:, 64:].any()
