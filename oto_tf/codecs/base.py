@@ -136,9 +136,9 @@ class Codec(ABC):
         """Compresses (images, height, width, bands) of whole blocks as coarsely as a pass's bands were."""
         return np.stack([self.degrade(image) for image in images])
 
-    def is_unusual(self, pass_: Pass) -> bool:
-        """Whether its settings are so unlike those of training that the model is back-tested everywhere."""
-        return False
+    def is_unusual(self, pass_: Pass, contrasts: np.ndarray) -> np.ndarray:
+        """Whether the settings are unlike those that models know, for cells whose neighbours differ by so much."""
+        return np.zeros(len(contrasts), bool)
 
     def why_untouched(self) -> str | None:
         """Why no model can improve this data, as a clause such as "it is lossless"; None if one can."""

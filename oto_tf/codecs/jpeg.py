@@ -21,7 +21,8 @@ _SUBSAMPLED = ("420", "422")
 _PILLOW_SUBSAMPLING = {"444": 0, "422": 1, "420": 2}
 _FULL_RANGE_GAIN = 1 / 16
 _USUAL_STEP = 16.0
-_FALLING = 0.1  # In octaves, from low frequencies to high ones.
+_FALLING, _FLAT = 0.1, 1.6  # In octaves, from low frequencies to high ones. The standard luma table rises by 2.6.
+_FLAT_STEPS, _BUSY = 3.0, 10.0  # In levels. Finer tables get little correction anyway.
 _PATCHES_FOR_ORIGIN, _ORIGIN_SIDE = 6, 96
 _PATCHES_FOR_CHROMA = 2
 # Caps on the standard deviation after scaling. Blurry data would leave the 8-bit range, and cause false detail.
@@ -249,11 +250,14 @@ class JPEG(Codec):
             return decoded.astype(images.dtype)
         return np.rint(decoded / pass_.gain + pass_.offset).clip(*self.value_range(images.dtype)).astype(images.dtype)
 
-    def is_unusual(self, pass_: Pass) -> bool:
-        """Encoders quantise chroma about as coarsely as luma, or more, and high frequencies as coarsely as low ones."""
+    def is_unusual(self, pass_: Pass, contrasts: np.ndarray) -> np.ndarray:
+        """Most encoders quantise chroma as coarsely as luma, or more, and high frequencies more than low ones."""
         octaves, frequency = np.log2(pass_.parameters["tables"]), np.indices((8, 8)).sum(axis=0).ravel()
         (luma, chroma), low, high = octaves.mean(axis=1), octaves[:, frequency < 4], octaves[:, frequency > 6]
-        return bool(chroma < luma - 1 or (high.mean(axis=1) < low.mean(axis=1) - _FALLING).any())
+        rises = high.mean(axis=1) - low.mean(axis=1)
+        # A flat table keeps nearly every coefficient of a busy cell, which leaves a model nothing to guess.
+        is_flat = rises[0] < _FLAT and 2**luma > _FLAT_STEPS
+        return (chroma < luma - 1 or (rises < -_FALLING).any()) | (is_flat & (contrasts > max(_BUSY, 2**luma / 2)))
 
     def value_range(self, dtype: np.dtype) -> tuple[float, float]:
         return 0, 2**self.bits - 1

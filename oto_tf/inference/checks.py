@@ -82,7 +82,7 @@ class Checks:
         assert self.restore is not None
         signs, known = self._signs, self._signs.valid
         (periodic, aligned), packed = signs.stripes(), signs.packed()
-        unusual = (periodic + packed > 0) | signs.drawn() | self.codec.is_unusual(self.pass_)
+        unusual = (periodic + packed > 0) | signs.drawn() | self.codec.is_unusual(self.pass_, signs.mean_size)
         # What a codec keeps of these says little of the scene, so a model passes the back-test whatever that was.
         fades = (1 - periodic) * (1 - aligned) * (1 - packed) * (1 - signs.smooth())
         shares *= fades if known is None else np.where(known.all(axis=(1, 2)), fades, 1)  # A mask fakes those signs.

@@ -266,3 +266,13 @@ def test_calm_water_that_is_bluer_where_it_is_brighter_keeps_its_colours(valid):
     grey = scene(128, 128).mean(axis=2, keepdims=True)
     water, land = ((grey * slopes + 30).round().astype("uint8") for slopes in ([0.05, 0.1, 0.2], [0.2, 0.15, 0.1]))
     assert kept_tint(water, valid) == 0 and kept_tint(land, valid) == 20
+
+
+@pytest.mark.parametrize("step", [5, 8, 16])
+def test_only_the_busy_cells_of_a_flat_table_are_back_tested(step):
+    busy = (scene(64, 64) // 2 + np.random.default_rng(0).integers(0, 60, (64, 64, 1))).astype("uint8")
+    pixels = np.hstack([busy, scene(64, 64) // 4])
+    for codec, tested in ((JPEG(tables=[step] * 64), True), (JPEG(90), False)):
+        each = restoration(codec, decoded := codec.degrade(pixels), wild)
+        result = each.restore(each.extent, decoded)
+        assert (gap(result[:, :64], decoded[:, :64]) == 0) == tested and gap(result[:, 64:], decoded[:, 64:]) > 0
