@@ -56,14 +56,16 @@ def test_bad_sources_and_destinations(oto, source, tmp_path):
         ((9, 1500), (50, 100_000)),
     ],
 )
-def test_any_chunk_size_gives_the_whole_image_result(shape, chunks, tmp_path):
+def test_any_chunk_size_gives_the_whole_image_result(shape, chunks, tmp_path, monkeypatch):
     source = write(tmp_path / "in.tif", scene(*shape), **YCBCR)
     (decision,) = prepare(source).decisions.values()
     (only_pass,) = decision.codec.passes(3, np.dtype("uint8"))
     padded = np.pad(read(source), [(0, -side % 8) for side in shape] + [(0, 0)], "edge")
     bare = models.resolve("jpeg-fast").engine().run(padded[None], only_pass.parameters)[0, : shape[0], : shape[1]]
     whole = decision.restoration.restore(decision.restoration.extent, read(source))
-    assert (np.abs(whole - bare.astype(int)) > 1).mean() < 0.001  # The checks may hold back a cell.
+    with monkeypatch.context() as unchecked:
+        unchecked.setattr("oto_tf.inference.checks.Checks.apply", lambda *_: None)
+        assert gap(decision.restoration.restore(decision.restoration.extent, read(source)), bare) <= 1
     for chunk in chunks:
         result = read(restored(source, chunk=chunk, workers=3))
         assert gap(result, whole) <= 1
