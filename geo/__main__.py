@@ -3,7 +3,6 @@
 import atexit
 import io
 import os
-import platform
 import signal
 import sys
 import warnings
@@ -29,9 +28,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Chunks fill the cores. BLAS would start a thread for each, and leave it spinning.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if platform.machine() == "x86_64":
-        # TensorFlow leaves oneDNN off without AVX-512, though it trains faster with AVX2 too.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     # The first exit handler runs last. What Python does after it, taking every module apart, costs 0.15 s.
     status = 1
     atexit.register(lambda: os._exit(status))

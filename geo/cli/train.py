@@ -1,5 +1,7 @@
 """`oto train`."""
 
+import os
+import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
@@ -31,6 +33,7 @@ def train(
         str | None, typer.Option(metavar="resnet18|FILE", help="Also restore for this network's features.")
     ] = None,
     downstream_weight: Annotated[float, _number("The weight of that feature loss.")] = 0.5,
+    fine_weight: Annotated[float | None, _number("Its weight from JPEG quality 75 up, if that is to differ.")] = None,
     int8: Annotated[bool | None, typer.Option(help="Tune --init for int8; by default, if it already is.")] = None,
     steps: Annotated[int | None, _number("The length of the run; by default the recipe's.")] = None,
     minutes: Annotated[float | None, _number("Fit the schedule to this much time.")] = None,
@@ -51,6 +54,9 @@ def train(
 ) -> None:
     """Train a model on your own imagery, or for your own codec."""
     options = {name: value for name, value in locals().items() if name != "quiet"}
+    # TensorFlow leaves oneDNN off without AVX-512. With AVX2 it trains faster, but is 1,000 times slower on one image.
+    if platform.machine() == "x86_64" and batch != 1 and "TF_CONFIG" not in os.environ:
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     from ..training import train as train_on_files
 
     with _display(quiet) as show:

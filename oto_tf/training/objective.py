@@ -16,6 +16,7 @@ from .jpeg_simulation import simulate_jpeg
 _DECIBELS = 10 / math.log(10)
 _HARM_WEIGHT = 3.0
 _PATTERN_WEIGHT, _PATTERN_PERIOD = 30.0, 4
+_STEP_AT_50, _STEP_AT_75 = 45.0, 23.0  # The typical luma steps of those JPEG qualities.
 
 
 class Objective(keras.Model):
@@ -28,13 +29,15 @@ class Objective(keras.Model):
         logarithmic: Whether the loss is `pixel_loss`, under which a decibel counts the same at every quality.
             Otherwise it is half the summed squared error of pixels from 0 to 1, as in the paper's day.
         features: The downstream network, if there is one.
-        feature_weight: The weight of its loss.
+        feature_weights: The weight of its loss, and that for fine JPEG.
     """
 
-    def __init__(self, restorer: Restorer, logarithmic: bool, features: Features | None, feature_weight: float) -> None:
+    def __init__(
+        self, restorer: Restorer, logarithmic: bool, features: Features | None, feature_weights: tuple[float, float]
+    ) -> None:
         super().__init__(dtype="float32")
         self.restorer, self.logarithmic, self.level = restorer, logarithmic, restorer.provenance.get("level", 1.0)
-        self.features, self.feature_weight = features, feature_weight
+        self.features, self.feature_weights = features, feature_weights
         self.built = True
 
     def call(self, batch: Mapping[str, Tensor], training: bool = False) -> Tensor:
@@ -45,15 +48,21 @@ class Objective(keras.Model):
         if not training:
             # Rounding's own error keeps a patch that was stored exactly from counting without bound.
             gain = _DECIBELS * ops.log((before + 1 / 12) / (_mean_square(errors) + 1 / 12))
-            closer = self._feature_loss(clean, pixels) - self._feature_loss(clean, restored)
+            closer = self._feature_loss(batch, pixels) - self._feature_loss(batch, restored)
             return ops.stack([gain, gain + _DECIBELS * closer], axis=1)
         if not self.logarithmic:
-            return _mean_square(errors) * (clean.shape[1] / 255) ** 2 / 2 + self._feature_loss(clean, restored)
-        floor = 0.3 if "pixels" in batch else 0.3 + 0.05 * ops.exp(ops.mean(ops.log(batch["tables"][:, 0]), axis=1))
-        return pixel_loss(errors, before, floor) + self._feature_loss(clean, restored)
+            return _mean_square(errors) * (clean.shape[1] / 255) ** 2 / 2 + self._feature_loss(batch, restored)
+        floor = 0.3 if "pixels" in batch else 0.3 + 0.05 * _typical_step(batch)
+        return pixel_loss(errors, before, floor) + self._feature_loss(batch, restored)
 
-    def _feature_loss(self, clean: Tensor, pixels: Tensor) -> Tensor:
-        return 0.0 if self.features is None else self.feature_weight * feature_loss(self.features, clean, pixels)
+    def _feature_loss(self, batch: Mapping[str, Tensor], pixels: Tensor) -> Tensor:
+        if self.features is None:
+            return 0.0
+        weight, fine = self.feature_weights
+        if fine != weight:
+            coarseness = ops.log(_typical_step(batch) / _STEP_AT_75) / math.log(_STEP_AT_50 / _STEP_AT_75)
+            weight = fine + (weight - fine) * ops.clip(coarseness, 0, 1)
+        return weight * feature_loss(self.features, _levels(batch["clean"]), pixels)
 
 
 def pixel_loss(errors: Tensor, before: Tensor, floor: Tensor) -> Tensor:
@@ -79,6 +88,10 @@ def degraded(batch: Mapping[str, Tensor]) -> Tensor:
     if "pixels" in batch:
         return _levels(batch["pixels"])
     return simulate_jpeg(_levels(batch["clean"]), batch["tables"], batch["mode"], batch["dct_resampling"])
+
+
+def _typical_step(batch: Mapping[str, Tensor]) -> Tensor:
+    return ops.exp(ops.mean(ops.log(batch["tables"][:, 0]), axis=1))
 
 
 def _mean_square(errors: Tensor) -> Tensor:

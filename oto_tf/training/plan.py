@@ -12,7 +12,7 @@ from .. import __version__
 from ..architecture import PRESETS, Architecture
 from ..backend import cpu_count
 from ..card import Provenance
-from ..codecs import Codec, part_for
+from ..codecs import JPEG, Codec, part_for
 from ..errors import ArgumentError
 from ..geometry import round_up
 from ..int8.dataflow import Steps, has_int8_form
@@ -55,6 +55,7 @@ class TrainingPlan:
         sizes = {"batch": self.batch, "patch": self.examples.patch, "rate": self.rate}
         if settings.downstream:
             chosen |= {"downstream": Path(settings.downstream).name, "downstream_weight": settings.downstream_weight}
+            chosen |= {"fine_weight": settings.fine_weight} if settings.fine_weight else {}
         return {"name": settings.recipe, "init": init, **sizes, **chosen}
 
     @property
@@ -111,6 +112,8 @@ def make_plan(
     int8 = bool(tunable and init and init.int8_steps) if settings.int8 is None else settings.int8
     if settings.downstream and images[0].paired and (images[0].dtype != np.uint8 or design.bands not in (1, 3)):
         raise ArgumentError("A downstream network takes 8-bit pairs of 1 or 3 bands.")
+    if settings.fine_weight and not (settings.downstream and isinstance(codec, JPEG)):
+        raise ArgumentError(f"fine_weight is for JPEG with a downstream network. Received: fine_weight with {codec}")
 
     block = pair_facts.get("block") or maker.block(codec)
     grid = math.lcm(block, design.alignment)

@@ -87,7 +87,8 @@ class Run:
             dtype = "bfloat16" if plan.bfloat16 else "float32"
             features = load_features(settings.downstream, plan.examples.patch, dtype) if settings.downstream else None
             self.restorer = plan.build("trainee", self.provenance, self.int8_steps, bfloat16=plan.bfloat16)
-            self.objective = Objective(self.restorer, settings.recipe != "paper", features, settings.downstream_weight)
+            weights = settings.downstream_weight, settings.fine_weight or settings.downstream_weight
+            self.objective = Objective(self.restorer, settings.recipe != "paper", features, weights)
             self.optimizer = plan.optimizer()
             self.optimizer.build(self.objective.trainable_weights)
         copied = 1.0 if init is None else carry_over(init.network, self.restorer.network)

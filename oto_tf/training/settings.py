@@ -24,6 +24,7 @@ class Settings:
         downstream: A frozen network in whose features the result should also be near the clean image: "resnet18", a
             .safetensors file of its weights, or a .keras model that takes pixels from 0 to 255.
         downstream_weight: The weight of that feature loss.
+        fine_weight: Its weight for JPEG of quality 75 or more, if `downstream_weight` is only for 50 or less.
         int8: Whether to tune `init` for int8, in which a CPU runs it over twice as fast. By default, if it already is.
         steps: The length of the run.
         minutes: A time budget to fit the schedule to. With `steps` too, the run ends at whichever comes first.
@@ -44,6 +45,7 @@ class Settings:
     recipe: str = "muon"
     downstream: str | os.PathLike[str] | None = None
     downstream_weight: float = 0.5
+    fine_weight: float | None = None
     int8: bool | None = None
     steps: int | None = None
     minutes: float | None = None
@@ -67,7 +69,7 @@ class Settings:
                 if not (isinstance(value, Integral) and least <= int(value) < 2**31):
                     raise ArgumentError(f"{name} is a whole number from {least} up. Received: {name}={value!r}")
                 object.__setattr__(self, name, int(value))
-        for name in ("minutes", "rate", "downstream_weight", "checkpoint_seconds"):
+        for name in ("minutes", "rate", "downstream_weight", "fine_weight", "checkpoint_seconds"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise ArgumentError(f"{name} is a number above 0. Received: {name}={value!r}")
         self.architecture()

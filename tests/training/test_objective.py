@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 from keras import ops
+from scenes import scene
 
-from oto_tf.training.objective import pattern_power, pixel_loss
+import oto_tf
+from oto_tf.codecs import JPEG
+from oto_tf.training.objective import Objective, pattern_power, pixel_loss
 
 
 def loss(errors, before):
@@ -30,3 +33,15 @@ def test_an_error_costs_extra_only_where_it_exceeds_the_codecs():
     errors = np.full((8, 8, 1), 2.0)
     assert loss(errors, before=4) == pytest.approx(loss(errors, before=40)) == pytest.approx(np.log(4.3))
     assert loss(errors, before=3) > loss(errors, before=4) + 0.5
+
+
+def test_fine_jpeg_has_a_feature_weight_of_its_own():
+    passes = [JPEG(quality).passes(3, np.dtype("uint8"))[0].parameters for quality in (20, 50, 65, 75, 90)]
+    batch = {name: np.array([each[name] for each in passes]) for name in passes[0]}
+    batch |= {"clean": np.array([scene(32, 32)] * 5), "dct_resampling": np.zeros((5, 2), "int32")}
+    model = oto_tf.load("jpeg-tiny")
+    none, whole, varied = (
+        np.asarray(Objective(model, True, lambda pixels: [pixels], weights)(batch, training=True))
+        for weights in ((0, 0), (1, 1), (1, 0.2))
+    )
+    assert (varied - none) / (whole - none) == pytest.approx([1, 1, 0.58, 0.2, 0.2], abs=0.02)
