@@ -9,7 +9,7 @@ from ..geometry import Point
 from .jpeg import JPEG
 from .jpeg_resaving import search_earlier
 from .jpeg_search import SAMPLE_GRID, search
-from .transforms import LUMA, dct, split_blocks
+from .transforms import LUMA, coefficient_sizes, split_blocks
 
 _PATCH = 64
 _SINGLE_STEPS = 0.3  # Their share of the stored coefficients is usually about a half.
@@ -85,7 +85,7 @@ def may_be_coarser(pixels: np.ndarray, codec: JPEG, origin: Point) -> bool:
     assert codec.tables is not None
     blocks = split_blocks(pixels[origin[0] :, origin[1] :]).astype("float32")
     blocks = blocks[..., 0] if codec.mode in ("rgb", "grey") else blocks[..., :3] @ LUMA
-    steps = np.rint(np.abs(dct(8) @ blocks @ dct(8).T).reshape(-1, 64) / codec.tables[0])[:, 1:]
+    steps = np.rint(coefficient_sizes(blocks) / codec.tables[0])[:, 1:]
     return bool(np.count_nonzero(steps == 1) < _SINGLE_STEPS * np.count_nonzero(steps))
 
 

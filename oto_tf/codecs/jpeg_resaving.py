@@ -11,7 +11,7 @@ import numpy as np
 
 from ..geometry import Point
 from .jpeg_search import detailed_patches, luma_of, luma_steps, subsampling_of, zeros_by_offset
-from .transforms import ZIGZAG, dct, jpeg_decoder, split_blocks
+from .transforms import ZIGZAG, coefficient_sizes, dct, jpeg_decoder, split_blocks
 
 _LOW, _MIDDLE = np.array(ZIGZAG[1:15]), np.array(ZIGZAG[6:28])
 _GUESS_SIDE, _PATCHES_TO_VERIFY = 48, 12
@@ -93,7 +93,7 @@ def _best_fit(planes: np.ndarray, qualities: np.ndarray, noise: np.ndarray) -> t
     """The log odds and the quality whose steps best fit the low frequencies. The odds are 0 for a loose fit."""
     blocks = split_blocks(planes[..., None])[..., 0]
     blocks = blocks[(blocks.min(axis=(1, 2)) > 2) & (blocks.max(axis=(1, 2)) < 253)]
-    sizes = np.abs(dct(8) @ blocks @ dct(8).T).reshape(-1, 64)[:, _LOW]
+    sizes = coefficient_sizes(blocks)[:, _LOW]
     # Identical blocks count once.
     sizes = sizes[np.unique(np.round(sizes @ np.sqrt(_LOW), 1), return_index=True)[1]]
     block, frequency = np.nonzero(sizes > 3 * noise[_LOW] + 0.5)

@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ..geometry import Point
 from .jpeg_tables import Table, standard_tables
-from .transforms import LUMA, TO_YCC, dct, jpeg_decoder, split_blocks
+from .transforms import LUMA, TO_YCC, coefficient_sizes, dct, jpeg_decoder, split_blocks
 
 SAMPLE_GRID = 16
 """Samples are cut on multiples of this, the side of a block of halved chroma."""
@@ -142,7 +142,7 @@ def _coefficients(plane: np.ndarray, decoded: np.ndarray) -> np.ndarray:
     """The magnitudes of the 63 AC coefficients of each distinct block that the decoder did not clip."""
     flat = decoded.reshape(len(decoded), -1)
     kept = plane[(flat.min(axis=1) > 0) & (flat.max(axis=1) < 255)]
-    sizes = np.abs(dct(8) @ kept @ dct(8).T).reshape(-1, 64)[:, 1:]
+    sizes = coefficient_sizes(kept)[:, 1:]
     # Identical blocks count once.
     _, first = np.unique(np.round(sizes @ np.sqrt(np.arange(2, 65)), 1), return_index=True)
     return sizes[np.sort(first)]

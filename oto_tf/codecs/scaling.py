@@ -17,19 +17,20 @@ def scene_blocks(windows: Sequence[np.ndarray]) -> np.ndarray:
     blocks = np.concatenate([split_blocks(np.atleast_3d(window)).astype("float32") for window in windows])
     flat = (blocks == blocks[:, :1, :1]).all(axis=(1, 2, 3))
     fills, blocks = blocks[flat, 0, 0].mean(axis=1), blocks[~flat]
-    for sign in (-1, 1) if len(fills) and len(blocks) else ():
-        blocks = blocks[_above(sign * blocks.mean(axis=3), (sign * fills).min())]
+    if len(fills) and len(blocks):
+        blocks = blocks[_clear_of_fill(fills.max() - blocks.mean(axis=3))]
+        blocks = blocks[_clear_of_fill(blocks.mean(axis=3) - fills.min())]
     return blocks
 
 
-def _above(levels: np.ndarray, fill: float) -> np.ndarray:
-    """The blocks that stay well above a fill; all of them if that value lies within the scene.
+def _clear_of_fill(distances: np.ndarray) -> np.ndarray:
+    """The blocks whose pixels all keep their distance from a fill's value; all of them if it lies within the scene.
 
     A lossy codec leaves fill uneven near its edge, and one edge against 65535 outweighs a whole scene's contrast.
     """
-    lowest, near = levels.min(axis=(1, 2)) - fill, _NEAR_FILL * abs(levels.mean() - fill)
-    clear = lowest > near
-    return clear if lowest.min() > -near and clear.mean() > _LEAST_CLEAR else np.ones_like(clear)
+    nearest, near = distances.min(axis=(1, 2)), _NEAR_FILL * abs(distances.mean())
+    clear = nearest > near
+    return clear if nearest.min() > -near and clear.mean() > _LEAST_CLEAR else np.ones_like(clear)
 
 
 def neighbour_difference(blocks: np.ndarray) -> float:

@@ -33,6 +33,11 @@ def dct(size: int) -> np.ndarray:
     return (basis / np.linalg.norm(basis, axis=1, keepdims=True)).astype("float32")
 
 
+def coefficient_sizes(blocks: np.ndarray) -> np.ndarray:
+    """The absolute DCT coefficients of (..., 8, 8) blocks, as (blocks, 64) in row-major order."""
+    return np.abs(dct(8) @ blocks @ dct(8).T).reshape(-1, 64)
+
+
 @cache
 def jpeg_decoder(length: int, upsampler: str = "none") -> np.ndarray:
     """Along one axis, the matrix from JPEG's stored coefficients to `length` decoded samples.

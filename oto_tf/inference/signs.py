@@ -1,10 +1,10 @@
 """What a few lines of each cell show: whether it is unlike the photographs that models learn from."""
 
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
-from ..codecs.transforms import LUMA, TO_YCC
+from ..codecs.transforms import TO_YCC
 
 LINES = slice(5, None, 17)
 """The rows and columns of a cell that are looked at. Each has another place in its block."""
@@ -84,15 +84,14 @@ class Signs:
 
     def soft(self) -> np.ndarray:
         """How far it is oversampled, so that the codec took little detail from its colours."""
-        luma = np.tensordot(LUMA, self.steps, 1)[None]
+        luma = self._luma_and_blue[:1]
         first, second = (_mean(np.square(each)) + 1e-3 for each in (luma, np.diff(luma)))
         return np.interp(np.sqrt(second / first), _SOFT, (1, 0))
 
     def watery(self) -> np.ndarray:
         """How far it is calm, and bluer where it is brighter. On land, the brighter parts are the yellower."""
-        steps = np.tensordot(TO_YCC[:, :2].T, self.steps, 1)
         # Summed steps leave out what is masked.
-        planes = steps @ _running_sums(steps.shape[-1])
+        planes = self._luma_and_blue @ _running_sums(self.steps.shape[-1])
         variance, covariance = _mean(np.square(planes[:1])), _mean(planes[:1] * planes[1:])
         bluer = np.interp(covariance / (variance + 0.5), _BLUER_WHERE_BRIGHTER, (0, 1))
         return bluer * np.interp(np.sqrt(variance), _CALM, (1, 0))
@@ -116,6 +115,11 @@ class Signs:
             energy[:, block - 1 :: block] = 0
         edges, between = energy[:, _BLOCK - 1 :: _BLOCK], _BLURRED_STAIRS if block > _BLOCK else _STAIRS
         return np.interp(edges.sum(axis=1) / (energy.sum(axis=1) + 1e-6), between, (0, 1)), np.sqrt(edges.mean(axis=1))
+
+    @cached_property
+    def _luma_and_blue(self) -> np.ndarray:
+        """The steps of three bands, as those of luma and of blue chroma."""
+        return np.tensordot(TO_YCC[:, :2].T, self.steps, 1)
 
     def _valid_in(self, cells: np.ndarray) -> np.ndarray | np.bool:
         return np.True_ if self.valid is None else self.valid[cells][..., None]
