@@ -146,7 +146,12 @@ def _summary(found: Sample) -> str:
     mixed = mixed_groups(decisions)
     outcomes = [Outcome(*group, files, 0, group in mixed) for group, files in groups.most_common()]
     left = sum(bool(window.decision.restoration and not window.restoration) for window in found.windows)
-    return summarise(outcomes, planned=True) + f"; {left} of them had nothing to restore, and do not count" * bool(left)
+    clauses = [summarise(outcomes, planned=True) if outcomes else "no try found data, so it is empty or very sparse"]
+    if left:
+        clauses.append(f"the gain leaves out {counted(left, 'window')} with nothing to restore")
+    if found.errors:
+        clauses.append(f"{counted(len(found.errors), 'file')} could not be read ({found.errors[0].rstrip('.')})")
+    return "; ".join(clauses)
 
 
 def _crops(found: Sample) -> list[Crop]:

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from oto_tf.codecs import JPEG
+from oto_tf.codecs.jpeg_forensics import find_earlier_jpeg
 from oto_tf.geometry import Box, Point, hull
 from oto_tf.inference import patchwork
 from oto_tf.inference.models import Model, choose, resolve
@@ -50,6 +51,13 @@ class Tile(NamedTuple):
     data: bytes | None
     group: Group
     pixels: int
+
+
+class _TileDecision(NamedTuple):
+    """What is reported of a tile, and the patches that restore it, in its own pixels."""
+
+    decision: Decision
+    patches: Sequence[patchwork.Patch] = ()
 
 
 def digest(data: bytes) -> str:
@@ -128,19 +136,27 @@ class TileRestorer:
                 else:
                     tiles.append(_alone(self, data)._replace(place=place))
         restored = _restore_together(together, pictures, arrangement) if arrangement else {}
-        for place, decision in together.items():
+        for place, (decision, _) in together.items():
             tiles.append(self._coded(place, stored[place], decision, pictures[place], restored.get(place)))
         return tiles
 
-    def _decide(self, data: bytes, pixels: np.ndarray) -> Decision:
+    def _decide(self, data: bytes, pixels: np.ndarray) -> _TileDecision:
         try:
             found = detect_stream(jpeg_header.parse(io.BytesIO(data)))
         except jpeg_header.JpegHeaderError as error:
-            return Decision(reason=f"it is JPEG, but {error}")
-        if found.codec is None:
-            return Decision(reason=found.reason)
-        image = ImageInfo(Box.of_shape(pixels.shape), pixels.shape[2], pixels.dtype, from_header=True)
-        return prepare(found.codec, self.model, [(pixels, None)], image)
+            return _TileDecision(Decision(reason=f"it is JPEG, but {error}"))
+        if not isinstance(found.codec, JPEG):
+            return _TileDecision(Decision(reason=found.reason))
+        whole = Box.of_shape(pixels.shape)
+        image = ImageInfo(whole, pixels.shape[2], pixels.dtype, from_header=True)
+        stored = prepare(found.codec, self.model, [(pixels, None)], image)
+        patches = [patchwork.Patch(whole, stored.restoration)] if stored.restoration else []
+        # A cache that was saved again keeps its tiles, and so its block grid.
+        if twice := find_earlier_jpeg([pixels], found.codec, cropped=False):
+            earlier = replace(prepare(twice[0], self.model, [(pixels, None)], image), unproven=True)
+            if proven := earlier.patches(whole, lambda box: (pixels[box.within(whole)], None)):
+                return _TileDecision(earlier, patchwork.beneath(proven, patches))
+        return _TileDecision(stored, patches)
 
     def _coded(
         self, place: Point, data: bytes, decision: Decision, before: np.ndarray, after: np.ndarray | None
@@ -158,8 +174,8 @@ class TileRestorer:
                 text = mark.text_of({mark.MODEL_TAG: name, **self.tags_for(data)})
                 jpeg_stream.rewrap(data, [jpeg_stream.encode(after, trial.setting)], text, stream)
                 new, reason = stream.getvalue(), _NO_BETTER if trial.lost >= quality.NO_BETTER else None
-        codec = str(decision.codec) if decision.codec else None
-        return Tile(place, digest(data), new, (codec, "header", name, reason), before[..., 0].size)
+        codec, basis = str(decision.codec) if decision.codec else None, "pixels" if decision.unproven else "header"
+        return Tile(place, digest(data), new, (codec, basis, name, reason), before[..., 0].size)
 
 
 @dataclass(frozen=True)
@@ -176,8 +192,8 @@ class _Work:
 def _alone(restorer: TileRestorer, data: bytes) -> Tile:
     if (pixels := _decoded({(0, 0): data}).get((0, 0))) is None:
         return Tile((0, 0), digest(data), None, (None, None, None, "it is damaged, or not 8-bit grey or colour"), 0)
-    decision = restorer._decide(data, pixels)
-    restored = decision.restoration.restore(Box.of_shape(pixels.shape), pixels) if decision.restoration else None
+    (decision, patches), whole = restorer._decide(data, pixels), Box.of_shape(pixels.shape)
+    restored = patchwork.restore(patches, whole, whole, pixels, None) if patches else None
     return restorer._coded((0, 0), data, decision, pixels, restored)
 
 
@@ -198,15 +214,15 @@ def _decoded(tiles: Mapping[Point, bytes]) -> dict[Point, np.ndarray]:
 
 
 def _restore_together(
-    decisions: Mapping[Point, Decision], pictures: Mapping[Point, np.ndarray], arrangement: Arrangement
+    decisions: Mapping[Point, _TileDecision], pictures: Mapping[Point, np.ndarray], arrangement: Arrangement
 ) -> dict[Point, np.ndarray]:
     """Lays the pictures side by side, masks the gaps, and restores those that have a restoration."""
-    wanted = {place: each.restoration for place, each in decisions.items() if each.restoration}
+    wanted = {place: each.patches for place, each in decisions.items() if each.patches}
     if not wanted:
         return {}
     boxes = {place: arrangement.box_of(place, pixels.shape) for place, pixels in pictures.items()}
     whole = hull(boxes[place] for place in wanted)
-    held = whole.grown(max(reach(each.model) for each in wanted.values()))
+    held = whole.grown(max(reach(each[0].restoration.model) for each in wanted.values()))
     bands = max(pictures[place].shape[2] for place in wanted)
     canvas, valid = np.zeros((*held.shape, bands), "uint8"), np.zeros((*held.shape, 1), bool)
     for place, box in boxes.items():
@@ -215,9 +231,7 @@ def _restore_together(
             canvas[part.within(held)] = pixels[..., :bands]
             valid[part.within(held)] = pixels[..., 3:].all(axis=2, keepdims=True)
     masked = not valid.all()
-    patches = [
-        patchwork.Patch(boxes[place], replace(each, extent=held, origin=boxes[place].corner, masked=masked))
-        for place, each in wanted.items()
-    ]
+    moved = (patch.moved(*boxes[place].corner) for place, each in wanted.items() for patch in each)
+    patches = [each._replace(restoration=replace(each.restoration, extent=held, masked=masked)) for each in moved]
     result = patchwork.restore(patches, whole, held, canvas, valid if masked else None)
     return {place: result[boxes[place].within(whole)][..., : pictures[place].shape[2]].copy() for place in wanted}

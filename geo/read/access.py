@@ -158,7 +158,12 @@ def _open(source: str | os.PathLike[str], name: str, options: Mapping[str, str] 
             no_georeferencing_warning(),
             lost_metadata_raised(name),
         ):
-            return open_dataset(name, **options or {})
+            dataset = open_dataset(name, **options or {})
+            if dataset.driver != "MBTiles" or not name.startswith("/vsicurl"):
+                return dataset
+            # Under such a name GDAL cuts one tile's download short, and SQLite keeps the rest of it as zeros.
+            dataset.close()
+            return open_dataset(f"/vsisubfile/0,{name}", **options or {})
     except GDAL_ERRORS as error:
         cause = cause_of(error)
     if not is_virtual(name) and "No such file" in cause:

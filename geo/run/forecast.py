@@ -24,7 +24,7 @@ def output_cost(sample: Sample) -> tuple[int, float]:
     """The result's bytes, and the seconds that a run spends on files."""
     size = seconds = 0.0
     for window, weight in zip(sample.windows, sample.weights, strict=True):
-        pixels = window.restored.data.transpose(2, 0, 1)
+        pixels = window.restored.data.transpose(2, 0, 1).astype(window.result.dtype)
         count, height, width = pixels.shape
         options = {"compress": "zstd", "zstd_level": 1, "predictor": {"f": 3, "c": 1}.get(pixels.dtype.kind, 2)}
         with MemoryFile() as file:
@@ -32,8 +32,8 @@ def output_cost(sample: Sample) -> tuple[int, float]:
             with file.open("GTiff", width, height, count, **layout, **options) as target:
                 started = time.thread_time()
                 target.write(pixels)
-            seconds += weight * (time.thread_time() - started)
-            size += weight * len(file) * _with_overviews(max(window.result_shape))
+            seconds += weight * window.result_share * (time.thread_time() - started)
+            size += weight * window.result_share * len(file) * _with_overviews(max(window.result.shape))
     return round(size), seconds * _FILE_WORK / threads_for([])
 
 

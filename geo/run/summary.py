@@ -113,7 +113,7 @@ def summarise(outcomes: Sequence[Outcome], planned: bool = False) -> str:
         models = _listed([str(outcome.model) for outcome in restored], " and ")
         clauses.append(f"{did} {f'{_count_sources(restored)} of ' if several else ''}{codecs} with {models}")
     if left:
-        reasons = _listed([str(outcome.reason) for outcome in left], " or ")
+        reasons = _listed([str(outcome.reason) for outcome in left], ", or ")
         clauses.append(f"{kept} {_count_sources(left) if several else 'the pixels'} unchanged, because {reasons}")
     return "; ".join(clauses)
 

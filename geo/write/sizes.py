@@ -38,8 +38,9 @@ def measured(sample: Sample) -> dict[str, int]:
         return {}
     picked = evenly(sorted(sample.windows, key=lambda each: roughness(each.restored.filled(0))), _WINDOWS)
     windows = [Window(each.stored.data, each.restored.data, ~np.ma.getmaskarray(each.stored)) for each in picked]
-    scale = np.dot(sample.weights, [each.box.area for each in sample.windows]) / sum(each.box.area for each in picked)
-    encoders = _encoders(dict.fromkeys(each.file for each in sample.windows))
+    areas = [each.box.area * each.result_share for each in sample.windows]
+    scale = np.dot(sample.weights, areas) / sum(each.box.area for each in picked)
+    encoders = _encoders(dict.fromkeys(raster for each in sample.windows for raster in (each.result, each.file)))
     return {name: round(scale * sum(encoder.choose(windows).sizes)) for name, encoder in encoders.items()}
 
 

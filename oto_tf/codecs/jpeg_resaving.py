@@ -103,4 +103,6 @@ def _best_fit(planes: np.ndarray, qualities: np.ndarray, noise: np.ndarray) -> t
     density = np.exp(-np.minimum(np.square(errors) / 2, 20)) / (deviation * np.float32(np.sqrt(2 * np.pi)))
     log_odds = np.log((1 - _STRAY_SHARE) * steps * density + _STRAY_SHARE).sum(axis=1)
     best = float(log_odds.max())
-    return best if best >= _MIN_LOG_ODDS_A_VALUE * len(values) else 0.0, int(qualities[log_odds.argmax()])
+    # Neighbouring qualities may share these steps, and the round one is the likelier.
+    quality = int(qualities[(log_odds + (qualities % 5 == 0)).argmax()])
+    return best if best >= _MIN_LOG_ODDS_A_VALUE * len(values) else 0.0, quality

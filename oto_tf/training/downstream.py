@@ -2,6 +2,8 @@
 
 import functools
 import os
+import re
+import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -58,14 +60,29 @@ def load_features(network: str | os.PathLike[str], patch: int, dtype: str) -> Fe
     return _own_stages(path, patch)
 
 
+def _load(path: Path) -> Any:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            archive.getinfo("config.json")
+    except (zipfile.BadZipFile, KeyError, OSError):
+        raise ArgumentError(f"{path} cannot be read as a .keras file; it may be truncated or damaged.") from None
+    try:
+        return keras.saving.load_model(path, compile=False)
+    except (ValueError, TypeError, KeyError) as error:
+        cause = re.split(r"\.\s|\n", str(error).rpartition("Exception encountered: ")[2].strip())[0]
+        raise ArgumentError(
+            f"{path} cannot be loaded ({cause}). It may hold no Lambda layer. With layers of your own, register them "
+            "and train from Python."
+        ) from None
+
+
 def _own_stages(path: Path, patch: int) -> Features:
     """The model's last feature map at each of its three coarsest resolutions, down to a sixteenth."""
-    try:
-        model = keras.saving.load_model(path, compile=False)
-        _, _, _, bands = model.input_shape
-    except (ValueError, TypeError, AttributeError, OSError) as error:
-        cause = str(error).splitlines()[0]
-        raise ArgumentError(f"{path} is not a Keras model with one input of images ({cause}).") from None
+    model = _load(path)
+    shapes = [tuple(each.shape) for each in getattr(model, "inputs", None) or ()]
+    if [len(shape) for shape in shapes] != [4]:
+        raise ArgumentError(f"A downstream model has one input of images. Received: {path}, with the inputs {shapes}")
+    bands = shapes[0][3]
     pixels = keras.Input((patch, patch, bands))
     maps: dict[int, Tensor] = {}
 
@@ -74,8 +91,11 @@ def _own_stages(path: Path, patch: int) -> Features:
             return functools.reduce(lambda x, inner: trace(inner, x), layer.layers, args[0])
         if hasattr(layer, "inputs"):
             # Cloning is the public way to visit the layers of a nested backbone.
+            args = (keras.tree.pack_sequence_as(layer.input, keras.tree.flatten(args[0])),)
             keras.models.clone_model(layer, args[0], clone_function=lambda same: same, call_function=trace)
             layer.input_spec = None  # A patch is smaller than the images that it was built for.
+            if "int" in layer.inputs[0].dtype:  # Called whole, it rounds the pixels, so its output has no gradient.
+                return layer(*args, **kwargs)
         output = layer(*args, **kwargs)
         learned = getattr(layer, "weights", None)  # An operation, such as the division in `x / 255`, has none.
         if learned and len(getattr(output, "shape", ())) == 4 and output.shape[1] >= max(patch // 16, 2):
@@ -87,7 +107,7 @@ def _own_stages(path: Path, patch: int) -> Features:
     if not maps or bands not in (1, 3):
         raise ArgumentError(
             f"A downstream model takes 1 or 3 bands, and has convolutions that run on patches of {patch} px. "
-            f"Received: {path}, with the input {model.input_shape}"
+            f"Received: {path}, with the input {shapes[0]}"
         )
     stages = keras.Model(pixels, [maps[level] for level in sorted(maps)[-_STAGES:]])
 

@@ -82,3 +82,34 @@ def test_a_vast_raster_costs_no_more(tmp_path):
     rasterio.open(tmp_path / "a.tif", "w", "GTiff", side, side, 1, CRS, TRANSFORM, "uint8", **options).close()
     result = geo.preview(tmp_path / "a.tif")
     assert (result.pixels, result.windows) == (side**2, sampling.WINDOWS)
+
+
+@pytest.mark.parametrize("nodata", [None, 0])
+def test_the_few_tiles_of_a_sparse_raster_are_found(nodata, tmp_path):
+    options = YCBCR | {"tiled": True, "blockxsize": 256, "blockysize": 256, "sparse_ok": True, "nodata": nodata}
+    with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 40_000, 40_000, 3, CRS, TRANSFORM, "uint8", **options) as file:
+        for at in (512, 25_600):
+            file.write(soft(256, 256).transpose(2, 0, 1), window=((at, at + 256), (at, at + 256)))
+    alone = geo.preview(write(tmp_path / "alone.tif", soft(256, 256), **YCBCR))
+    # The empty tiles are their context, which shifts the estimate a little.
+    assert geo.preview(tmp_path / "a.tif").estimated_gain == pytest.approx(alone.estimated_gain, abs=0.2)
+
+
+def test_neither_a_large_lossless_file_nor_a_damaged_one_hides_the_gain_of_a_folder(tmp_path):
+    photos = [write(tmp_path / f"{index}.tif", soft(64, 64), **YCBCR) for index in range(20)]
+    write(tmp_path / "heights.tif", np.random.default_rng(0).random((700, 700, 1), "float32"))
+    for index in range(5):
+        (tmp_path / f"cut{index}.tif").write_bytes(photos[0].read_bytes()[:100])
+    result = geo.preview(tmp_path)
+    assert result.estimated_gain == pytest.approx(geo.preview(photos[0]).estimated_gain, abs=0.02)
+    assert "could not be read" in result.summary and result.pixels == pytest.approx(700**2 + 20 * 64**2, rel=0.15)
+
+
+@pytest.mark.parametrize(("side", "bands"), [(128, 3), (512, 1), (1024, 3)])
+def test_a_vrt_costs_the_pixels_of_its_file_and_has_a_size_of_its_own(side, bands, tmp_path):
+    file = write(tmp_path / "a.tif", soft(512, 512), **YCBCR)
+    mosaic = vrt(tmp_path / "a.vrt", (side, side), [(file, 0, 0, (1, 2, 3), (side, side))], bands)
+    found = sampling.sample(mosaic, "tiny", None)
+    assert np.dot(found.weights, [window.box.area for window in found.windows]) == pytest.approx(512**2)
+    size = geo.restore(mosaic, tmp_path / "out.tif").destination.stat().st_size
+    assert 0.5 < geo.preview(mosaic).output_bytes / size < 3

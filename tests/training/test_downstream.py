@@ -79,11 +79,32 @@ def test_no_pattern_can_hide_between_a_networks_strides(phase):
     assert np.mean(losses > np.log(2e-3)) == pytest.approx(1 / 16, abs=0.03)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize("packed", [lambda x: x, lambda x: [x], lambda x: {"images": x}], ids=["bare", "list", "dict"])
+def test_any_form_of_one_input_sees_a_fraction_of_a_level(packed, dtype, tmp_path):
+    images = keras.Input((64, 64, 3), dtype=dtype, name="images")
+    maps = keras.layers.Conv2D(4, 3, 2, "same")(keras.layers.Rescaling(1 / 255)(images))
+    keras.Model(packed(images), maps).save(tmp_path / "a.keras")
+    features, pixels = load_features(tmp_path / "a.keras", 32, "float32"), np.full((1, 32, 32, 3), 100, "float32")
+    (first,), (second,) = features(pixels), features(pixels + 0.25)
+    assert first.shape == (1, 16, 16, 4) and gap(np.asarray(first), np.asarray(second)) > 1e-5
+
+
+class Unregistered(keras.layers.Identity):
+    pass
+
+
 def test_networks_that_cannot_be_used_say_why(tmp_path):
     keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)]).save(tmp_path / "dense.keras")
     save_file({"a": np.ones(1)}, tmp_path / "other.safetensors")
     (tmp_path / "text.safetensors").write_text("no")
+    (tmp_path / "cut.keras").write_bytes((tmp_path / "dense.keras").read_bytes()[:500])
+    keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Lambda(lambda x: x / 255)]).save(tmp_path / "lambda.keras")
+    keras.Sequential([keras.Input((8, 8, 3)), Unregistered()]).save(tmp_path / "own.keras")
     for network, message in {
+        tmp_path / "cut.keras": "truncated or damaged",
+        tmp_path / "lambda.keras": r"cannot be loaded \(.*Lambda.*\)",
+        tmp_path / "own.keras": r"cannot be loaded \(.*Unregistered.*\)",
         "resnet19": "is resnet18, its .safetensors file, or a .keras file",
         tmp_path / "dense.keras": "one input of images",
         classifier_file(tmp_path / "four.keras", 4): "1 or 3 bands",

@@ -98,6 +98,17 @@ def test_tiles_have_their_neighbours_as_context(name, tmp_path, monkeypatch):
     assert gain(TRUTH, before, after) > 0.55 * gain(TRUTH, before, whole) > 0
 
 
+def test_tiles_that_were_saved_twice_gain_as_those_saved_once(tmp_path):
+    once, twice, gains = pyramid(tmp_path / "once"), pyramid(tmp_path / "twice"), []
+    for file in twice.rglob("*.jpg"):
+        Image.fromarray(decoded(file.read_bytes())).save(file, quality=90)
+    for source in (once, twice):
+        out = geo.restore(source, source.with_suffix(".out"), format="same").destination
+        before, after = (stitched(lambda *at, top=top: (top / NAMES["xyz"](*at)).read_bytes()) for top in (source, out))
+        gains.append(gain(TRUTH, before, after))
+    assert gains[1] > 0.8 * gains[0] > 0.8
+
+
 def test_the_chunk_size_does_not_show(tmp_path):
     source, results = pyramid(tmp_path / "in"), []
     for chunk in (64, 1024):

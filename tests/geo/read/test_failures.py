@@ -96,6 +96,19 @@ def pixels_of(name):
     return raster.read(raster.extent).pixels
 
 
+@pytest.mark.parametrize("coding", ["PNG", "JPEG"])
+def test_a_remote_mbtiles_file_has_all_its_tiles(coding, served, tmp_path):
+    (folder, url), side = served, 20037508.342789244 / 2**14
+    place = {"crs": "EPSG:3857", "transform": rasterio.transform.from_bounds(0, 0, 4 * side, 4 * side, 1024, 1024)}
+    clean, name = write(tmp_path / "clean.tif", scene(1024, 1024), **place), f"{coding}.mbtiles"
+    rasterio.shutil.copy(clean, folder / name, driver="MBTiles", tile_format=coding)
+    remote, local = (
+        read(geo.restore(f"{top}/{name}", tmp_path / "out.tif", model="tiny", overwrite=True).destination)
+        for top in (f"{url}/503/0/0", folder)
+    )
+    assert gap(remote, local) == 0 and remote[..., 3].all()
+
+
 @pytest.mark.parametrize("percent", [0, 60])
 @pytest.mark.parametrize("fault", ["503", "cut", "drop"])
 @pytest.mark.parametrize("name", FORMATS)
