@@ -106,7 +106,7 @@ def _picks(files: Sequence[Path]) -> list[tuple[Path, int, float]]:
     counts = np.bincount(picks, minlength=len(files)).tolist()
     if len(files) <= WINDOWS:
         return [(file, max(count, 1), 1) for file, count in zip(files, counts, strict=True)]
-    return [(files[at], counts[at], counts[at] / WINDOWS / chances[at]) for at in np.flatnonzero(counts)]
+    return [(files[at], counts[at], counts[at] / WINDOWS / chances[at]) for at in np.flatnonzero(counts).tolist()]
 
 
 def _sample(source: RestoredSource, count: int) -> Sample:

@@ -1,6 +1,6 @@
 """What a job does to its source, for reports and `oto info`."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -29,6 +29,7 @@ class Outcome:
         files: How many there are.
         pixels: How many pixels of the result they cover.
         mixed: Whether parts of them have other settings than `codec`, which is then only the usual one.
+        bands_left: The bands, from 1, that are left as they are in some of them, as their pixels show too little loss.
     """
 
     codec: str | None
@@ -38,6 +39,7 @@ class Outcome:
     files: int
     pixels: int
     mixed: bool = False
+    bands_left: tuple[int, ...] = ()
 
 
 def group_of(decision: FileDecision) -> Group:
@@ -59,7 +61,21 @@ def outcomes_of(job: Job) -> list[Outcome]:
         files[group] += 1
         pixels[group] += (box & job.footprint.box).area
     mixed = mixed_groups(job.decisions.values())
-    return [Outcome(*group, files[group], count, group in mixed) for group, count in pixels.most_common()]
+    left = _bands_left(job)
+    return [
+        Outcome(*group, files[group], count, group in mixed, tuple(sorted(left[group])))
+        for group, count in pixels.most_common()
+    ]
+
+
+def _bands_left(job: Job) -> defaultdict[Group, set[int]]:
+    left: defaultdict[Group, set[int]] = defaultdict(set)
+    for region, decision in job.decisions.items():
+        if restoration := decision.restoration:
+            file = job.source.file_of(region)
+            taken = {at for each in restoration.passes(len(file.image_bands), file.dtype) for at in each.bands}
+            left[group_of(decision)] |= {band + 1 for at, band in enumerate(file.image_bands) if at not in taken}
+    return left
 
 
 def engines_of(models: Sequence[Model]) -> list[str]:
@@ -112,6 +128,9 @@ def summarise(outcomes: Sequence[Outcome], planned: bool = False) -> str:
         codecs += ", and parts with other settings," * any(outcome.mixed for outcome in restored)
         models = _listed([str(outcome.model) for outcome in restored], " and ")
         clauses.append(f"{did} {f'{_count_sources(restored)} of ' if several else ''}{codecs} with {models}")
+        if bands := sorted({band for outcome in restored for band in outcome.bands_left}):
+            named = f"band{'s' * (len(bands) > 1)} {_listed(list(map(str, bands)), ' and ')}{' of some' * several}"
+            clauses.append(f"{kept} {named} unchanged, because the pixels there show too little loss")
     if left:
         reasons = _listed([str(outcome.reason) for outcome in left], ", or ")
         clauses.append(f"{kept} {_count_sources(left) if several else 'the pixels'} unchanged, because {reasons}")

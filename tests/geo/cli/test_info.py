@@ -17,6 +17,7 @@ def test_info_as_json(oto, tmp_path):
         "files": 1,
         "pixels": 0,
         "mixed": False,
+        "bands_left": [],
     }
 
 

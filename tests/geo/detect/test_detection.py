@@ -220,3 +220,12 @@ def test_a_given_codec_overrides_detection_but_not_a_palette(oto, tmp_path):
     deep = write(tmp_path / "deep.tif", scene().astype("uint16") * 50)
     assert "from 0 to 255" in oto("restore", deep, tmp_path / "c.tif", "--codec", "jpeg:30").err
     assert "one JPEG quality" in oto("restore", write(source, scene()), tmp_path / "c.tif", "--codec", "jpeg").err
+
+
+def test_a_band_that_is_left_is_named(oto, tmp_path):
+    clean = np.dstack([scene(256, 256), np.full((256, 256), 9, "uint8")])
+    source = write(tmp_path / "a.jp2", clean, quality=5, **J2K)
+    said = oto("restore", source, tmp_path / "out.tif").err
+    assert "restored jpeg2000" in said and "left band 4 unchanged" in said
+    before, after = read(source), read(tmp_path / "out.tif")
+    assert gap(before[..., 3], after[..., 3]) == 0 < gap(before[..., :3], after[..., :3])
