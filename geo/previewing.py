@@ -146,7 +146,7 @@ def _summary(found: Sample) -> str:
     mixed = mixed_groups(decisions)
     outcomes = [Outcome(*group, files, 0, group in mixed) for group, files in groups.most_common()]
     left = sum(bool(window.decision.restoration and not window.restoration) for window in found.windows)
-    clauses = [summarise(outcomes, planned=True) if outcomes else "no try found data, so it is empty or very sparse"]
+    clauses = [summarise(outcomes, planned=True) if outcomes else "it is empty, or too sparse to sample"]
     if left:
         clauses.append(f"the gain leaves out {counted(left, 'window')} with nothing to restore")
     if found.errors:

@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -38,6 +39,8 @@ PICTURE_SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".jp2")
 _LONGEST_SIDECAR = 2**20
 _BUFFER = 2**13  # With Python's default, 128 KiB, each tile's header would fetch the tiles after it.
 _PLAINLY_NOT_VRT = (".tif", ".tiff", ".jpg", ".jp2")
+_MASK_OR_PLACE = re.compile(rb"^(II|MM)|<GeoTransform>|<GCPList|^\s*[-+]?\d")
+_NITF_WITH_QUERY = re.compile(r"/vsicurl/[^?]*\.(ni?tf|nsf|r0)\?", re.IGNORECASE)
 _PART = re.compile(r"\w{2,}:(?!//)")
 _REMOTE = re.compile(r"(https?|ftp)://|/vsi(curl|s3|gs|az|adls|oss|swift|hdfs|webhdfs)")
 _CATCHING_WARNINGS = process_lock()
@@ -117,10 +120,13 @@ def settings(*, one_thread: bool = False, **more: str) -> Iterator[None]:
 
 
 @contextmanager
-def no_georeferencing_warning() -> Iterator[None]:
-    """Suppresses rasterio's warning about plain pictures. It locks, because threads share the warning filters."""
-    with _CATCHING_WARNINGS, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+def no_warning(category: type[Warning]) -> Iterator[None]:
+    """It locks, because threads share the warning filters."""
+    with _CATCHING_WARNINGS, warnings.catch_warnings(action="ignore", category=category):
         yield
+
+
+no_georeferencing_warning = partial(no_warning, NotGeoreferencedWarning)
 
 
 def cause_of(error: BaseException) -> str:
@@ -135,6 +141,8 @@ def open_raster(source: str | os.PathLike[str], options: Mapping[str, str] | Non
     name = gdal_name(source)
     if not _has_remote_sidecars(name):
         return _open(source, name, options)
+    if "?" in name:
+        return _unless_sidecars_are_lost(_open(source, name, options), name)
     # GDAL takes a sidecar that did not arrive for one that does not exist. Those that we fetch first, it has cached.
     try:
         for suffix in (".aux.xml", ".msk"):
@@ -150,20 +158,34 @@ def open_raster(source: str | os.PathLike[str], options: Mapping[str, str] | Non
     return dataset
 
 
+def _unless_sidecars_are_lost(dataset: DatasetReader, name: str) -> DatasetReader:
+    """GDAL reads no sidecar of a URL with a query. One that holds the mask or the only georeferencing is needed."""
+    path, _, query = name.partition("?")
+    if not path.lower().endswith(PICTURE_SUFFIXES) or dataset.tags(ns="IMAGE_STRUCTURE").get("LAYOUT") == "COG":
+        return dataset
+    is_placed = not dataset.transform.is_identity or dataset.gcps[0] or dataset.rpcs
+    for sidecar in (f"{path}.msk", *(() if is_placed else (f"{path}.aux.xml", *world_files(path)))):
+        with suppress(SourceError):  # A signature is usually for one file alone.
+            if _MASK_OR_PLACE.search(_fetch_sidecar(f"{sidecar}?{query}") or b""):
+                break
+    else:
+        return dataset
+    dataset.close()
+    raise SourceError(
+        f"{public_name(name)} needs {Path(sidecar).name}, which GDAL cannot read for a URL with a query. "
+        "Leave out the query, or download both."
+    )
+
+
 def _open(source: str | os.PathLike[str], name: str, options: Mapping[str, str] | None) -> DatasetReader:
     try:
         # A TIFF that is opened with threads reads a failed request as zeros.
         with (
-            settings(one_thread=is_virtual(name) or is_remote(name)),
+            settings(one_thread=is_virtual(name) or is_remote(name), **_remote_settings(name)),
             no_georeferencing_warning(),
             lost_metadata_raised(name),
         ):
-            dataset = open_dataset(name, **options or {})
-            if dataset.driver != "MBTiles" or not name.startswith("/vsicurl"):
-                return dataset
-            # Under such a name GDAL cuts one tile's download short, and SQLite keeps the rest of it as zeros.
-            dataset.close()
-            return open_dataset(f"/vsisubfile/0,{name}", **options or {})
+            return open_dataset(name, **options or {})
     except GDAL_ERRORS as error:
         cause = cause_of(error)
     if not is_virtual(name) and "No such file" in cause:
@@ -173,6 +195,15 @@ def _open(source: str | os.PathLike[str], name: str, options: Mapping[str, str] 
     if "not recognized as" in cause:
         raise NotARasterError(f"{source} is not a raster that GDAL can read{', or is out of reach' * is_remote(name)}.")
     raise SourceError(f"{source} cannot be opened; it may be {likely_faults(name)} ({cause})")
+
+
+def _remote_settings(name: str) -> dict[str, str]:
+    if not is_remote(name):
+        return {}
+    # As it opens an MBTiles URL, GDAL cuts one download short. SQLite would keep the missing pages, as zeros.
+    uncached = {"OGR_SQLITE_PRAGMA": "cache_size=0"}
+    # It adds the suffixes of a NITF's overviews to the query, and opens them without end if the server ignores that.
+    return uncached | ({"CPL_VSIL_CURL_ALLOWED_FILENAME": name} if _NITF_WITH_QUERY.match(name) else {})
 
 
 def open_bytes(source: str | os.PathLike[str]) -> BinaryIO:
@@ -196,9 +227,9 @@ def read_sidecar(name: str) -> bytes | None:
 
 
 def _has_remote_sidecars(name: str) -> bool:
-    """Whether GDAL asks a server for files beside this one."""
+    """Whether a server may hold files beside this one that count."""
     wanted = get_gdal_config("GDAL_DISABLE_READDIR_ON_OPEN", normalize=False) != "EMPTY_DIR"
-    return wanted and bool(_REMOTE.match(name)) and "?" not in name
+    return wanted and bool(_REMOTE.match(name))
 
 
 def _fetch_sidecar(name: str, afresh: bool = False) -> bytes | None:

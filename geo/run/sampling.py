@@ -123,12 +123,15 @@ def _sample(source: RestoredSource, count: int) -> Sample:
 
 
 def _stored_tiles(source: RestoredSource) -> list[tuple[Region, Box]]:
-    """Where a sparse file has JPEG tiles. Blind tries seldom find them."""
-    raster, whole = source.raster, Region.whole(source.raster)
-    if raster.is_mosaic or raster.extent.area < WINDOWS * SIDE**2 or not (store := source.decision(whole).tiles):
-        return []
-    with raster.dataset() as dataset:
-        return [(whole, store.box_of(place) & raster.extent) for place in store.spread(dataset, _MOST_TILES)]
+    """Where a few sparse files have JPEG tiles. Blind tries seldom find them."""
+    tiles = []
+    for region in source.regions if len(source.regions) <= WINDOWS else ():
+        is_large = region.name and region.copied and region.located and region.box.area >= WINDOWS * SIDE**2
+        if is_large and (store := source.decision(region).tiles):
+            with source.file_of(region).dataset() as dataset:
+                boxes = (store.box_of(at).moved(*region.offset) for at in store.spread(dataset, _MOST_TILES))
+            tiles += [(region, part) for box in boxes if (part := box & region.box).area]
+    return tiles
 
 
 def _sample_in(source: RestoredSource, areas: list[tuple[Region, Box]], count: int) -> Sample:

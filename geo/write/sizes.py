@@ -36,12 +36,16 @@ def measured(sample: Sample) -> dict[str, int]:
     """From coding a few restored windows, which range from the smoothest to the roughest."""
     if not sample.windows:
         return {}
-    picked = evenly(sorted(sample.windows, key=lambda each: roughness(each.restored.filled(0))), _WINDOWS)
+    roughnesses = np.array([roughness(each.restored.filled(0)) for each in sample.windows])
+    picks = evenly(roughnesses.argsort().tolist(), _WINDOWS)
+    picked = [sample.windows[at] for at in picks]
     windows = [Window(each.stored.data, each.restored.data, ~np.ma.getmaskarray(each.stored)) for each in picked]
-    areas = [each.box.area * each.result_share for each in sample.windows]
-    scale = np.dot(sample.weights, areas) / sum(each.box.area for each in picked)
+    # Each window counts as the picked one that is nearest to it in roughness.
+    nearest = np.abs(roughnesses[:, None] - roughnesses[picks]).argmin(axis=1)
+    areas = np.multiply(sample.weights, [each.box.area * each.result_share for each in sample.windows])
+    scales = np.bincount(nearest, areas, len(picks)) / [each.box.area for each in picked]
     encoders = _encoders(dict.fromkeys(raster for each in sample.windows for raster in (each.result, each.file)))
-    return {name: round(scale * sum(encoder.choose(windows).sizes)) for name, encoder in encoders.items()}
+    return {name: round(scales @ encoder.choose(windows).sizes) for name, encoder in encoders.items()}
 
 
 def listed(sizes: dict[str, int]) -> str:

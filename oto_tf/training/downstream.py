@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import warnings
 import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -102,7 +103,8 @@ def _own_stages(path: Path, patch: int) -> Features:
             maps[round(np.log2(patch / output.shape[1]))] = output
         return output
 
-    with suppress(ValueError):  # A classifier's head may fit only one size, and is not needed.
+    # A classifier's head may fit only one size, and is not needed. Keras warns that our input has another name.
+    with suppress(ValueError), warnings.catch_warnings(action="ignore", category=UserWarning):
         trace(model, pixels)
     if not maps or bands not in (1, 3):
         raise ArgumentError(

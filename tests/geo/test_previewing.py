@@ -92,7 +92,10 @@ def test_the_few_tiles_of_a_sparse_raster_are_found(nodata, tmp_path):
             file.write(soft(256, 256).transpose(2, 0, 1), window=((at, at + 256), (at, at + 256)))
     alone = geo.preview(write(tmp_path / "alone.tif", soft(256, 256), **YCBCR))
     # The empty tiles are their context, which shifts the estimate a little.
-    assert geo.preview(tmp_path / "a.tif").estimated_gain == pytest.approx(alone.estimated_gain, abs=0.2)
+    for source in (tmp_path / "a.tif", vrt(tmp_path / "a.vrt", (40_008, 40_016), [(tmp_path / "a.tif", 8, 16)])):
+        result = geo.preview(source)
+        assert result.estimated_gain == pytest.approx(alone.estimated_gain, abs=0.2)
+        assert result.format_bytes["png"] < 0.05 * result.pixels
 
 
 def test_neither_a_large_lossless_file_nor_a_damaged_one_hides_the_gain_of_a_folder(tmp_path):

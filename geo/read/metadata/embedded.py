@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from PIL import Image
 
-from ..access import is_virtual, open_bytes, stored_file
+from ..access import is_virtual, no_warning, open_bytes, stored_file
 from ..prj import has_unusable_prj
 from ..raster import Raster
 from .tiff_directory import ASCII, BYTE, MP_ENTRIES, SHORT, Directory, Field, Tiff
@@ -71,7 +71,8 @@ def vector_layers(raster: Raster) -> list[str]:
         return []
     import pyogrio
 
-    with suppress(RuntimeError):  # pyogrio does not open one that has none.
+    # pyogrio does not open one that has none, and its warnings would quote a signed URL.
+    with suppress(RuntimeError), no_warning(RuntimeWarning):
         return [name for name, _ in pyogrio.list_layers(raster.name)]
     return []
 

@@ -3,6 +3,7 @@
 Each function gives regions from the bottom layer up, or none if it cannot account for the whole mosaic.
 """
 
+import os
 import posixpath
 import re
 import zipfile
@@ -20,6 +21,7 @@ from .regions import Region
 
 _IMAGES = (".jp2", ".j2k", ".tif", ".tiff", ".ntf", ".jpg")
 _SIDES = ("west", "south", "east", "north")
+_LARGEST_REMOTE_KMZ = 2**26
 
 
 def of_product(raster: Raster) -> list[Region]:
@@ -51,9 +53,9 @@ def of_product(raster: Raster) -> list[Region]:
 
 def of_overlay(raster: Raster) -> list[Region]:
     """The finest images of a KML or KMZ."""
-    if is_remote(raster.name):  # Its tree would take a request for each tile.
-        return []
     try:
+        if is_remote(raster.name) and not _is_small_kmz(raster.name):  # Its tree would take a request for each tile.
+            return []
         overlays = list(_ground_overlays(_root_kml(raster.name)))
     except OSError, SourceError, ValueError, ElementTree.ParseError:
         return []
@@ -69,6 +71,11 @@ def place_overlay(raster: Raster, tile: Region) -> Region:
     """Opens an image that was only listed, to find where its pixels go."""
     file, target = Raster.open(tile.name, in_mosaic=True), (*tile.box.corner, *tile.box.shape)
     return Region.placed(tile.name, (0, 0, *file.shape), target).showing(file, raster, tile.box)
+
+
+def _is_small_kmz(name: str) -> bool:
+    with open_bytes(name) as file:
+        return name.lower().endswith(".kmz") and file.seek(0, os.SEEK_END) <= _LARGEST_REMOTE_KMZ
 
 
 def _root_kml(name: str) -> str:

@@ -3,9 +3,12 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+import rasterio.shutil
 from hypothesis import given
 from hypothesis import strategies as st
+from runs import fails
 from scenes import YCBCR, area, gap, read, scene, write
 
 from oto_tf import geo
@@ -150,3 +153,28 @@ def test_a_change_in_the_middle_of_a_remote_file_is_noticed(signed, oto, tmp_pat
     pixels[128, 128] += 1
     write(tmp_path / "a.tif", pixels)
     assert "an earlier version" in oto(*command).err
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.ntf", {"ic": "C3"}), ("a.gpkg", {"tile_format": "JPEG"}), ("a.mbtiles", {})]
+)
+def test_a_server_that_ignores_the_end_of_a_query_gives_the_local_result(name, options, signed, tmp_path):
+    side = 20037508.342789244 / 2**14
+    place = {"crs": "EPSG:3857", "transform": rasterio.transform.from_bounds(0, 0, side, side, 256, 256)}
+    clean = write(tmp_path / "clean.tif", scene(256, 256), **({} if name == "a.ntf" else place))
+    rasterio.shutil.copy(clean, tmp_path / name, **options)
+    remote, local = (
+        read(geo.restore(source, tmp_path / "out.tif", model="tiny", overwrite=True).destination)
+        for source in (signed(name), tmp_path / name)
+    )
+    assert gap(remote, local) == 0
+
+
+def test_a_sidecar_that_a_query_would_hide_is_not_lost_in_silence(signed, oto, tmp_path):
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK="NO"):
+        masked = write(tmp_path / "a.tif", scene(16, 16), mask=np.eye(16, dtype=bool))
+    rasterio.shutil.copy(write(tmp_path / "clean.tif", scene(16, 16)), tmp_path / "b.jpg")
+    for name, sidecar in ((masked.name, "a.tif.msk"), ("b.jpg", "b.jpg.aux.xml")):
+        fails(result := oto("restore", signed(name), tmp_path / "out.tif"), f"needs {sidecar}", tmp_path / "out.tif")
+        assert SECRET not in result.err
