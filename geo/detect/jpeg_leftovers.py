@@ -6,8 +6,10 @@ from functools import lru_cache
 from pathlib import Path
 
 from ..errors import SourceError
-from ..read.access import GDAL_ERRORS, open_raster, settings
+from ..read.access import settings
 from ..read.failures import corrupt_jpeg_allowed
+from ..read.hooks.reports import GDAL_ERRORS
+from ..read.opening import open_raster
 from ..read.raster import Raster
 from . import jpeg_header
 

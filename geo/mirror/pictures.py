@@ -10,8 +10,9 @@ from oto_tf.inference.models import resolve
 
 from ..detect.headers import Detection, detect
 from ..read import handles
-from ..read.access import gdal_name, open_raster, settings
+from ..read.access import gdal_name, settings
 from ..read.metadata.embedded import embedded_in
+from ..read.opening import open_raster
 from ..read.raster import Raster
 from ..read.signatures import JP2_START, JPEG_START, PNG_START, TIFF_STARTS
 from ..run.summary import Outcome

@@ -13,8 +13,9 @@ from rasterio.io import DatasetReader
 
 from oto_tf.backend import after_fork, process_lock
 
-from .access import gdal_name, is_remote, open_raster, pixels_only, settings
+from .access import gdal_name, is_remote, pixels_only, settings
 from .hooks.reports import forget_last_error
+from .opening import open_raster
 
 Options = tuple[tuple[str, str], ...]
 """GDAL's open options."""

@@ -11,8 +11,9 @@ from rasterio.windows import Window
 from oto_tf.geometry import Box
 
 from ..errors import SourceError
-from .access import GDAL_ERRORS, cause_of, is_remote, likely_faults
+from .access import cause_of, is_remote, likely_faults
 from .failures import faults_raised, retried
+from .hooks.reports import GDAL_ERRORS
 from .raster import Raster
 
 Shape = tuple[int, int]

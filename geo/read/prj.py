@@ -9,7 +9,8 @@ from rasterio.crs import CRS
 from rasterio.io import DatasetReader
 
 from ..redaction import public_name
-from .access import read_sidecar, stored_file
+from .access import stored_file
+from .opening import read_sidecar
 
 # GDAL would take other text for a file or URL to open.
 _CODE_OR_PROJ = re.compile(r"(EPSG|ESRI):\d+$|\+proj=", re.IGNORECASE)

@@ -8,7 +8,8 @@ from rasterio.io import DatasetReader
 
 from ..errors import FileError
 from ..redaction import public_name
-from .access import PICTURE_SUFFIXES, is_remote, open_raster
+from .access import PICTURE_SUFFIXES, is_remote
+from .opening import open_raster
 from .wrapper_xml import names_in, xml_of
 
 MOSAIC_DRIVERS = ("VRT", "STACIT", "GTI", "DIMAP", "TIL", "KMLSUPEROVERLAY")

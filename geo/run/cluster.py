@@ -20,7 +20,7 @@ from oto_tf.geometry import Box
 
 from ..errors import SourceError
 from ..read import handles
-from ..read.access import GDAL_ERRORS
+from ..read.hooks.reports import GDAL_ERRORS
 from . import workers
 
 # One chunk runs while the next waits on the worker.

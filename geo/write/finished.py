@@ -7,8 +7,9 @@ from pathlib import Path
 from ..detect.headers import detect
 from ..detect.mark import MODEL_TAG, tags_in
 from ..errors import DestinationError, SourceError
-from ..read.access import open_raster, pixels_only, settings
+from ..read.access import pixels_only, settings
 from ..read.mosaics.warping import warped
+from ..read.opening import open_raster
 from ..run.fingerprint import SETTINGS_TAG, SOURCE_TAG, origin_tags, source_versions
 from ..run.footprint import Footprint
 from ..run.source import RestoredSource

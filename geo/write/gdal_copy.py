@@ -13,8 +13,9 @@ import rasterio.shutil
 
 from ..errors import DestinationError
 from ..read import handles
-from ..read.access import GDAL_ERRORS, cause_of, no_georeferencing_warning, open_raster, settings
-from ..read.hooks.reports import option_warnings, write_errors_raised
+from ..read.access import cause_of, no_georeferencing_warning, settings
+from ..read.hooks.reports import GDAL_ERRORS, option_warnings, write_errors_raised
+from ..read.opening import open_raster
 from . import gdal_xml
 from .destination import sync
 

@@ -17,9 +17,10 @@ from oto_tf.geometry import Box
 
 from ..detect import mark
 from ..detect.headers import detect
-from ..read.access import no_georeferencing_warning, open_raster
+from ..read.access import no_georeferencing_warning
 from ..read.metadata.embedded import embedded_in
 from ..read.metadata.tiff_directory import EXIF, Directory, serialise
+from ..read.opening import open_raster
 from ..read.prj import crs_of
 from ..read.raster import BITS_TAG
 from ..run.job import Job

@@ -16,7 +16,8 @@ from oto_tf.inference.models import Model, ModelLike
 
 from ..errors import DestinationError, SourceError
 from ..read import handles
-from ..read.access import GDAL_ERRORS, cause_of, is_virtual, settings
+from ..read.access import cause_of, is_virtual, settings
+from ..read.hooks.reports import GDAL_ERRORS
 from ..read.mosaics.warping import Resolution, warped
 from ..read.sources.files_behind import files_behind, files_named
 from ..run import chunking, journal

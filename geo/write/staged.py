@@ -11,7 +11,7 @@ import numpy as np
 from oto_tf.geometry import Box
 
 from ..read import handles
-from ..read.access import open_raster
+from ..read.opening import open_raster
 from ..read.raster import Block
 from ..run.job import Job
 from ..run.journal import checksum

@@ -16,7 +16,7 @@ from oto_tf.extras import require
 from oto_tf.geometry import Box
 
 from ..errors import DestinationError
-from ..read.access import open_raster
+from ..read.opening import open_raster
 from ..run.job import Job
 from ..run.journal import checksum
 from ..run.plan import Plan

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...errors import NotARasterError, SourceError
-from ..access import open_raster
+from ..opening import open_raster
 from .files_behind import references
 
 # These count as rasters without being opened, so that a damaged one is reported and not skipped.

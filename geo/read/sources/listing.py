@@ -9,7 +9,8 @@ from urllib.parse import urljoin
 from oto_tf.errors import ArgumentError
 
 from ...errors import NotARasterError, SourceError
-from ..access import gdal_name, open_raster
+from ..access import gdal_name
+from ..opening import open_raster
 from .folders import find_rasters
 
 Sources = str | os.PathLike[str] | Iterable[Any]

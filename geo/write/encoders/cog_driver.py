@@ -11,7 +11,7 @@ from rasterio.enums import ColorInterp
 from oto_tf.backend import forked
 
 from ...errors import DestinationError
-from ...read.access import open_raster
+from ...read.opening import open_raster
 from ...read.raster import Raster
 from .. import gdal_copy, gdal_xml
 
