@@ -19,8 +19,8 @@ import oto_tf
 _SMALL = {"batch": 128, "rate": 0.001}
 _LARGE = {"batch": 32, "rate": 0.0003}
 RECIPES: dict[str, dict[str, Any]] = {
-    "jpeg-tiny": _SMALL | {"downstream_weight": 0.8, "rate": 0.0015, "reuse": 16},
-    "jpeg-fast": _SMALL | {"downstream_weight": 0.55, "reuse": 16},
+    "jpeg-tiny": _SMALL | {"downstream_weight": 1.2, "fine_weight": 0.22, "rate": 0.0015, "reuse": 16},
+    "jpeg-fast": _SMALL | {"downstream_weight": 1.0, "fine_weight": 0.22, "reuse": 16},
     "jpeg-best": _LARGE | {"downstream_weight": 0.4, "reuse": 8},
     "jpeg2000-tiny": _SMALL | {"downstream_weight": 0.4, "rate": 0.0015, "reuse": 96},
     "jpeg2000-fast": _SMALL | {"downstream_weight": 0.4, "reuse": 64},
