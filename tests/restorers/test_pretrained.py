@@ -64,7 +64,7 @@ def test_gain_on_the_aerial_test_set_as_files(shared, oto, tmp_path):
     sources = [write(tmp_path / f"{index}.tif", truth, **YCBCR) for index, truth in enumerate(truths)]
     assert oto("restore", *sources, tmp_path / "out").status == 0
     pairs = zip(truths, sources, strict=True)
-    assert np.mean([gain(t, read(s), read(tmp_path / "out" / s.name)) for t, s in pairs]) >= 2.4
+    assert np.mean([gain(t, read(s), read(tmp_path / "out" / s.name)) for t, s in pairs]) >= 2.49
 
 
 @pytest.mark.parametrize("name", models.pretrained_names())

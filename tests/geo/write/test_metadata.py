@@ -30,7 +30,7 @@ def test_metadata_survives_and_stale_statistics_do_not(tmp_path):
         assert after.tags().items() >= before.tags().items()
         assert (after.tags(ns="OWN"), after.tags(2)) == ({"KEY": "value"}, {"WAVELENGTH": "560"})
         recorded = [after.tags()[f"OTO_{key}"] for key in ("MODEL", "MODEL_VERSION", "CODEC")]
-        assert recorded == ["jpeg-fast", "4", "jpeg:75,mode=420"]
+        assert recorded == ["jpeg-fast", "5", "jpeg:75,mode=420"]
 
 
 def test_xmp_bit_depth_band_domains_and_a_palettes_transparency_survive(tmp_path):
