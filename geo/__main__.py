@@ -3,9 +3,11 @@
 import atexit
 import io
 import os
+import platform
 import signal
 import sys
 import warnings
+from itertools import pairwise
 from typing import Any
 
 _INTERRUPTED = 128 + signal.SIGINT
@@ -21,6 +23,12 @@ class _Messages(io.FileIO):
             return len(data)
 
 
+def _trains_on_batches(arguments: list[str]) -> bool:
+    """Several machines may each get one patch."""
+    is_single = "--batch=1" in arguments or ("--batch", "1") in pairwise(arguments)
+    return arguments[:1] == ["train"] and not is_single and "TF_CONFIG" not in os.environ
+
+
 def main() -> None:
     stream = _Messages(sys.stderr.fileno(), "w", closefd=False) if sys.stderr else _Messages(os.devnull, "w")
     encoding = getattr(sys.stderr, "encoding", None)
@@ -28,6 +36,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Chunks fill the cores. BLAS would start a thread for each, and leave it spinning.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if platform.machine() == "x86_64" and _trains_on_batches(sys.argv[1:]):
+        # TensorFlow leaves oneDNN off without AVX-512. With AVX2 it is faster, but 1,000 times slower on one image.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     # The first exit handler runs last. What Python does after it, taking every module apart, costs 0.15 s.
     status = 1
     atexit.register(lambda: os._exit(status))

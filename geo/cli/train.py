@@ -1,7 +1,5 @@
 """`oto train`."""
 
-import os
-import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
@@ -54,9 +52,6 @@ def train(
 ) -> None:
     """Train a model on your own imagery, or for your own codec."""
     options = {name: value for name, value in locals().items() if name != "quiet"}
-    # TensorFlow leaves oneDNN off without AVX-512. With AVX2 it trains faster, but is 1,000 times slower on one image.
-    if platform.machine() == "x86_64" and batch != 1 and "TF_CONFIG" not in os.environ:
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     from ..training import train as train_on_files
 
     with _display(quiet) as show:

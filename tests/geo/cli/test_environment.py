@@ -1,20 +1,21 @@
 """What the command sets for the libraries that it loads."""
 
-import os
-import platform
-
 import pytest
 
-from oto_tf.geo.cli import run
+from oto_tf.geo.__main__ import _trains_on_batches
 
 
 @pytest.mark.parametrize(
-    ("options", "given", "expected"),
-    [([], {}, "1"), (["--batch", "1"], {}, None), ([], {"TF_CONFIG": "{}"}, None)],
+    ("line", "several_machines", "expected"),
+    [
+        ("train a b.keras --batch 16 --steps 1", False, True),
+        ("train a b.keras --batch 1", False, False),
+        ("train a b.keras --batch=1", False, False),
+        ("train a b.keras", True, False),
+        ("restore train b.tif", False, False),
+    ],
 )
-def test_onednn_is_turned_on_only_where_no_batch_has_one_image(options, given, expected, monkeypatch):
-    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
-    monkeypatch.setattr("oto_tf.geo.training.train", lambda **options: None)
-    monkeypatch.setattr(os, "environ", dict(given))
-    assert run(["train", "clean", "out.keras", *options]) == 0
-    assert os.environ.get("TF_ENABLE_ONEDNN_OPTS") == expected
+def test_onednn_is_wanted_only_where_no_batch_has_one_image(line, several_machines, expected, monkeypatch):
+    if several_machines:
+        monkeypatch.setenv("TF_CONFIG", "{}")
+    assert _trains_on_batches(line.split()) == expected
