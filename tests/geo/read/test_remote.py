@@ -62,6 +62,7 @@ def signed(tmp_path, monkeypatch, quick_retries):
 def test_a_url_gives_the_local_result_and_keeps_its_secret(name, profile, signed, oto, tmp_path, caplog):
     caplog.set_level(logging.DEBUG)
     local = geo.restore(write(tmp_path / name, scene(), **profile), tmp_path / "local.tif")
+    (tmp_path / f"{name}.aux.xml").unlink(missing_ok=True)  # A URL that needs one is refused.
     results = [oto("restore", signed(name), f"{tmp_path}/out/"), oto("info", signed(name), "--json")]
     assert local.restored and [result.status for result in results] == [0, 0]
     assert gap(read(tmp_path / "out/a.tif"), read(local.destination)) == 0
